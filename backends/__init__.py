@@ -1,0 +1,1 @@
+"""Runs programs with NumPy or with Triton kernels. Internal: use `irtool.build` and `irtool.compile`."""

@@ -1,0 +1,80 @@
+"""Faster kernels for the primitives whose plain ones in `ir/reference.py` are too slow for whole models."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ...ir import prim
+from ...ir.opdef import OpDef
+from ...ir.reference import KERNELS, Kernel, widened, window_taps
+from ...ir.types import Array
+
+_COLUMN_BYTES = 16 << 20
+
+
+def matmul(x: Array, y: Array) -> Any:
+    if y.ndim > 2:
+        return KERNELS[prim.matmul](x, y)
+    rows = widened(x).reshape(math.prod(x.shape[:-1]), x.shape[-1])  # one BLAS call, not one for each batch
+    return (rows @ widened(y).T).reshape(*x.shape[:-1], len(y))
+
+
+def conv(x: Array, weight: Array, groups: int, **geometry: Any) -> Any:
+    x, weight = widened(x), widened(weight)
+    filters, *window, channels = weight.shape
+    shape = (len(x), *geometry["size"], filters)
+    if not math.prod(shape):
+        return np.zeros(shape, x.dtype)
+    views = [view for _, view in window_taps(x, 0, window, **geometry)]
+    if channels == 1 and filters == groups:
+        return _depthwise(views, weight.reshape(filters, len(views)).T.copy())
+    if len(views) == 1 and groups == 1:
+        return matmul(views[0], weight.reshape(filters, channels))
+    result = np.empty(shape, x.dtype)
+    matrices = weight.reshape(groups, filters // groups, len(views) * channels).transpose(0, 2, 1)
+    # im2col, a band of rows at a time so that the columns stay small.
+    band = max(_COLUMN_BYTES // max(views[0][:, :1].nbytes * len(views), 1), 1)
+    for top in range(0, shape[1], band):
+        target = result[:, top : top + band]
+        columns = np.empty((*target.shape[:-1], groups, len(views), channels), x.dtype)
+        for tap, view in enumerate(views):
+            columns[..., tap, :] = view[:, top : top + band].reshape(*target.shape[:-1], groups, channels)
+        rows = columns.reshape(math.prod(target.shape[:-1]), groups, -1).transpose(1, 0, 2)
+        target[...] = (rows @ matrices).transpose(1, 0, 2).reshape(target.shape)
+    return result
+
+
+def _depthwise(views: list[Array], taps: Array) -> Array:
+    total: Array = views[0] * taps[0]
+    scratch = np.empty_like(total)
+    for view, tap in zip(views[1:], taps[1:]):
+        total += np.multiply(view, tap, out=scratch)
+    return total
+
+
+# erf(x) / x as a ratio of polynomials in x * x, good to float32 on [-3.83, 3.83], beyond which erf rounds to 1.
+_ERF_TOP = (2.2905065861350646e-4, 3.4082910107109506e-3, 5.0955695062380861e-2, 0.18520832239976145, 1.128379143519084)
+_ERF_BOTTOM = (
+    -1.1791602954361697e-7, 2.3547966471313185e-5, 1.0179625278914885e-3, 1.4070470171167667e-2,
+    0.11098505178285362, 0.49746925110067538, 1.0,
+)  # fmt: skip
+
+
+def erf(x: Array) -> Any:
+    if x.dtype == "float64":
+        return KERNELS[prim.erf](x)
+    x = np.clip(widened(x), -3.832506856900711, 3.832506856900711)
+    square = x * x
+    return x * _polynomial(_ERF_TOP, square) / _polynomial(_ERF_BOTTOM, square)
+
+
+def _polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
+    total = np.full_like(x, coefficients[0])
+    for coefficient in coefficients[1:]:
+        total *= x
+        total += coefficient
+    return total
+
+
+FAST_PATHS: dict[OpDef[..., Any], Kernel] = {prim.matmul: matmul, prim.conv: conv, prim.erf: erf}

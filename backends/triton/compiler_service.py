@@ -1,0 +1,87 @@
+"""Compiles kernels for an NVIDIA GPU that need not be present. Runs in a worker."""
+
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.compiler import get_ptxas
+from triton.compiler import ASTSource
+
+from ...ir.errors import IrtoolError
+from ...ir.types import DType
+from .compiler import Binary, Target
+from .jit import jit_function
+from .kernel import Kernel, Tiles
+
+_POINTEES = {DType.bool: "u8", DType.f16: "fp16", DType.f32: "fp32", DType.f64: "fp64"}
+
+
+class Service:
+    def compile(self, kernel: Kernel, target: Target) -> Binary:
+        """The first choice of tiles that fits and does not spill, or else the one that spills least."""
+        function = jit_function(kernel)
+        fitting = []
+        for tiles in kernel.candidates:
+            binary = _compile(function, kernel, tiles, target)
+            if binary.shared_bytes <= target.shared_bytes:
+                fitting.append(binary)
+                if not binary.spill_bytes:
+                    break
+        if not fitting:
+            raise IrtoolError(f"the kernel {kernel.name} needs more than {target.shared_bytes} bytes of shared memory")
+        return min(fitting, key=lambda binary: binary.spill_bytes)
+
+
+def _compile(function: Any, kernel: Kernel, tiles: Tiles, target: Target) -> Binary:
+    types = [f"*{_POINTEES.get(dtype, dtype.name)}" for dtype in kernel.pointers] + ["i32"] * kernel.size_count
+    signature = dict(zip(function.arg_names, types + ["constexpr"] * len(tiles.blocks)))
+    # Pointers are aligned, and the launcher checks that. Sizes get no hint, so one binary serves them all.
+    aligned = {(place,): [["tt.divisibility", 16]] for place in range(len(kernel.pointers))}
+    # Without fused multiply-adds, pointwise results on a GPU round as they do in NumPy.
+    options = {"num_warps": tiles.warps, "num_stages": tiles.stages, "enable_fp_fusion": False}
+    source = ASTSource(function, signature, dict(zip(kernel.template.value, tiles.blocks)), aligned)
+    try:
+        compiled = triton.compile(source, GPUTarget("cuda", target.capability, 32), options)
+    except Exception as error:
+        raise IrtoolError(f"Triton cannot compile {kernel.name} for sm_{target.capability}: {error}") from error
+    metadata, ptx = compiled.metadata, compiled.asm["ptx"]
+    if metadata.global_scratch_size or metadata.profile_scratch_size or metadata.num_ctas != 1:
+        raise IrtoolError(f"the kernel {kernel.name} needs scratch memory or clusters, which irtool does not provide")
+    registers, spill_bytes = _resources(compiled.asm["cubin"], ptx, target)
+    parameters = _search(r"(?s)\.entry \w+\((.*?)\)", ptx).count(".param")
+    instruction = re.search(r"wgmma|tcgen05|mma\.sync", ptx)
+    return Binary(
+        kernel.name, tiles, compiled.asm["cubin"], 32 * metadata.num_warps, parameters, registers, spill_bytes,
+        metadata.shared, instruction.group() if instruction else None,
+    )  # fmt: skip
+
+
+def _resources(cubin: bytes, ptx: str, target: Target) -> tuple[int, int]:
+    """Registers and spilled bytes for each thread."""
+    with tempfile.TemporaryDirectory() as folder:
+        (binary := Path(folder, "kernel.cubin")).write_bytes(cubin)
+        usage = _output(triton.knobs.nvidia.cuobjdump.path, "-res-usage", binary)
+        registers, stack = int(_search(r"REG:(\d+)", usage)), int(_search(r"STACK:(\d+)", usage))
+        if stack and ".local" in ptx:
+            # sin and cos keep a small array on the stack, which only ptxas can tell from a spill.
+            (source := Path(folder, "kernel.ptx")).write_text(ptx)
+            gpu = _search(r"\.target (\w+)", ptx)
+            log = _output(
+                get_ptxas(target.capability).path, "-v", "--fmad=false", "--gpu-name", gpu, source, "-o", binary
+            )
+            stack = max(map(int, re.findall(r"(\d+) bytes spill stores", log)))
+    return registers, stack
+
+
+def _output(*command: object) -> str:
+    return subprocess.check_output([str(word) for word in command], text=True, stderr=subprocess.STDOUT)
+
+
+def _search(pattern: str, text: str) -> str:
+    if not (match := re.search(pattern, text)):
+        raise IrtoolError(f"cannot find {pattern} in the output of Triton's tools")
+    return match.group(1)

@@ -1,0 +1,53 @@
+"""Triton's interpreter as a device."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ...ir.types import Array
+from .device import Launch
+from .kernel import Kernel
+from .tiles import interpreter_tiles
+from .workers import Worker
+
+
+class Interpreter:
+    """With `gpu_tiles` it uses the block sizes that a GPU would, which is far slower and meant for tests."""
+
+    description = "the CPU, in Triton's interpreter"
+
+    def __init__(self, *, gpu_tiles: bool = False) -> None:
+        self.worker = Worker("interpreter_service", interpret=True)
+        self._gpu_tiles = gpu_tiles
+        self._freed: list[int] = []
+
+    def load(self, kernels: Sequence[Kernel]) -> None:
+        """There is nothing to compile."""
+
+    def allocate(self, nbytes: int) -> int:
+        if self._freed:
+            self.worker.call("free", [self._freed.pop() for _ in range(len(self._freed))])
+        address: int = self.worker.call("allocate", nbytes)
+        return address
+
+    def free(self, address: int) -> None:
+        self._freed.append(address)  # the garbage collector may call this in the middle of another exchange
+
+    def upload(self, address: int, array: Array) -> None:
+        self.worker.call("write", address, array.tobytes())
+
+    def download(self, address: int, array: Array) -> None:
+        array[...] = np.frombuffer(self.worker.call("read", address, array.nbytes), array.dtype).reshape(array.shape)
+
+    def launch(self, launch: Launch) -> None:
+        kernel = launch.kernel
+        tiles = kernel.candidates[0] if self._gpu_tiles else interpreter_tiles(kernel, launch.extents)
+        programs = kernel.programs(launch.extents, tiles)
+        self.worker.call("launch", kernel, programs, launch.reads, launch.writes, (*launch.sizes, *tiles.blocks))
+
+    def capture(self, launches: Sequence[Launch]) -> Callable[[], None]:
+        def replay() -> None:
+            for launch in launches:
+                self.launch(launch)
+
+        return replay

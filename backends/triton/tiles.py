@@ -1,0 +1,77 @@
+"""Chooses block sizes: small enough for a GPU's registers, or as large as possible for the interpreter.
+
+The GPU choices follow from resource limits and from filling the chip. They have not been tuned by timing.
+"""
+
+from .kernel import Kernel, Template, Tiles
+
+_MULTIPROCESSORS = 132
+_SMALLEST_DOT = 16
+# The interpreter's time goes by the number of operations, hardly by their size.
+_INTERPRETED_ELEMENTS = 1 << 18
+
+
+def next_power_of_two(n: int) -> int:
+    return 1 << max(n - 1, 0).bit_length()
+
+
+def _fitted(extent: int, least: int, most: int) -> int:
+    return max(min(next_power_of_two(extent), most), least)
+
+
+def pointwise_candidates(elements: int) -> tuple[Tiles, ...]:
+    block = _fitted(elements // _MULTIPROCESSORS, 128, 1024)
+    return tuple(Tiles((block >> shift,)) for shift in range(4) if block >> shift >= 128)
+
+
+def row_candidates(rows: int, length: int, contiguous: bool, whole_rows: bool) -> tuple[Tiles, ...]:
+    """If a row is not `contiguous`, neighbouring rows are, and a block takes several to read whole sectors."""
+    least_rows = 1 if contiguous else _fitted(rows, 1, 8)
+    candidates = []
+    for elements, warps in (2048, 4), (2048, 8), (1024, 8), (512, 16):
+        block_r = next_power_of_two(length) if whole_rows else _fitted(length, 16, elements // least_rows)
+        block_x = _fitted(rows // _MULTIPROCESSORS, least_rows, max(elements // block_r, 1))
+        candidates.append(Tiles((block_x, block_r), min(warps, _fitted(block_x * block_r // 32, 1, 16))))
+    return tuple(dict.fromkeys(candidates))
+
+
+def window_candidates(pixels: int, channels: int) -> tuple[Tiles, ...]:
+    block_n = _least_padded(channels, (64, 32, 16, 8, 4))
+    elements = _fitted(pixels * channels // _MULTIPROCESSORS, 256, 1024)
+    return tuple(Tiles((max((elements >> shift) // block_n, 1), block_n)) for shift in range(4))
+
+
+def dot_candidates(batch: int, rows: int, columns: int, depth: int, on_tensor_cores: bool) -> tuple[Tiles, ...]:
+    if not on_tensor_cores:
+        return Tiles((16, 16, 8)), Tiles((8, 8, 4))
+    block_m, block_n = _fitted(rows, _SMALLEST_DOT, 128), _least_padded(columns, (128, 64, 32, 16))
+    block_k = _fitted(depth, _SMALLEST_DOT, 32)
+    shapes = [(block_m, block_n)]
+    for m, n in (128, 64), (64, 64), (64, 32), (32, 32), (16, 16):
+        shapes.append((min(block_m, m), min(block_n, n)))
+    shapes = list(dict.fromkeys(shapes))
+    # Take the largest tile that still gives every multiprocessor work, but keep the 64 rows that wgmma needs.
+    while shapes[0][0] * shapes[0][1] > 64 * 32:
+        if batch * -(-rows // shapes[0][0]) * -(-columns // shapes[0][1]) >= _MULTIPROCESSORS:
+            break
+        del shapes[0]
+    stages = 3 if depth > 2 * block_k else 2
+    tiles = [Tiles((m, n, block_k), 8 if m * n >= 128 * 64 else 4, stages) for m, n in shapes]
+    return (*tiles, Tiles((_SMALLEST_DOT,) * 3, 4, 1))
+
+
+def _least_padded(extent: int, blocks: tuple[int, ...]) -> int:
+    """The first block that wastes at most a quarter, or else the last."""
+    return next((block for block in blocks if 3 * -(-extent // block) * block <= 4 * extent), blocks[-1])
+
+
+def interpreter_tiles(kernel: Kernel, extents: tuple[int, ...]) -> Tiles:
+    if kernel.template is Template.POINTWISE:
+        return Tiles((_fitted(extents[0], 1, _INTERPRETED_ELEMENTS),))
+    if kernel.template is Template.DOT:
+        most = 512 if kernel.on_tensor_cores else 64
+        block_n, block_k = (_fitted(extent, _SMALLEST_DOT, most) for extent in extents[2:])
+        area = max(block_n, block_k) if kernel.on_tensor_cores else block_n * block_k
+        return Tiles((_fitted(extents[1], _SMALLEST_DOT, _INTERPRETED_ELEMENTS // area), block_n, block_k))
+    inner = next_power_of_two(extents[1]) if kernel.whole_rows else _fitted(extents[1], 1, 4096)
+    return Tiles((_fitted(extents[0], 1, max(_INTERPRETED_ELEMENTS // inner, 1)), inner))

@@ -1,0 +1,30 @@
+"""The SSA IR. What `__all__` lists is public, along with the ops in `pd` and `prim`; the modules are internal."""
+
+from . import pd, prim
+from .builtin import if_else, parameter, while_loop
+from .core import Block, Location, Op, Value
+from .errors import IrtoolError
+from .parser import parse
+from .program import Program
+from .sizes import symbol
+from .types import DType, TensorType
+from .verifier import verify
+
+__all__ = [
+    "Block",
+    "DType",
+    "IrtoolError",
+    "Location",
+    "Op",
+    "Program",
+    "TensorType",
+    "Value",
+    "if_else",
+    "parameter",
+    "parse",
+    "pd",
+    "prim",
+    "symbol",
+    "verify",
+    "while_loop",
+]

@@ -1,0 +1,92 @@
+"""Structural ops: weights, the end of a block, control flow and fused regions.
+
+Their result types are declared rather than inferred, so each has a function here that builds it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .core import Block, Value
+from .errors import IrtoolError
+from .opdef import Family, OpDef, current_builder
+from .sizes import Size
+from .types import DType, TensorType
+
+PARAMETER: OpDef[..., Any] = OpDef("builtin.parameter", lambda name: None, Family.BUILTIN)
+YIELD: OpDef[..., Any] = OpDef("builtin.yield", lambda values: None, Family.BUILTIN)
+IF: OpDef[..., Any] = OpDef("builtin.if", lambda condition: None, Family.BUILTIN)
+WHILE: OpDef[..., Any] = OpDef("builtin.while", lambda condition, carried: None, Family.BUILTIN)
+# One kernel. Its region reads only its own arguments; `buffers` gives each result's slot in the arena, if planned.
+FUSION: OpDef[..., Any] = OpDef("builtin.fusion", lambda inputs, *, buffers=None: None, Family.BUILTIN)
+
+
+def parameter(name: str, type: TensorType) -> Value:
+    """The array that the program's weights hold under `name`."""
+    return current_builder().add(PARAMETER, {"name": name}, [type]).result
+
+
+def yield_values(values: Sequence[Value]) -> None:
+    current_builder().add(YIELD, {"values": tuple(values)})
+
+
+def if_else(
+    condition: Value, then: Callable[[], Sequence[Value]], otherwise: Callable[[], Sequence[Value]]
+) -> tuple[Value, ...]:
+    """Run one of two regions. A size on which they disagree becomes a new symbol."""
+    check_condition(condition)
+    builder = current_builder()
+    regions = [_region([], then), _region([], otherwise)]
+    first = len(builder.symbols.drawn)
+    if len(regions[0].outputs) != len(regions[1].outputs):
+        raise IrtoolError("the two branches yield different numbers of values")
+    types = [_join(a.type, b.type, lambda size: builder.symbols.fresh()) for a, b in zip(*(r.outputs for r in regions))]
+    return builder.add(IF, {"condition": condition}, types, regions, builder.symbols.drawn[first:]).results
+
+
+def while_loop(condition: Value, carried: Sequence[Value], body: Callable[..., Sequence[Value]]) -> tuple[Value, ...]:
+    """While the condition holds, `body` maps the carried values to the next condition and the next values.
+
+    A size that a pass changes becomes a new symbol, which is found by building `body` until the types settle.
+    """
+    check_condition(condition)
+    builder = current_builder()
+    types = [value.type for value in carried]
+    varying: list[Any] = []
+
+    def widen(size: Size) -> Size:
+        if size not in varying:
+            varying.append(size := builder.symbols.fresh())
+        return size
+
+    while True:
+        region = _region(types, body)
+        if len(region.outputs) != len(types) + 1:
+            raise IrtoolError("a loop body must yield its condition and then each carried value")
+        check_condition(region.outputs[0])
+        joined = [_join(type, value.type, widen) for type, value in zip(types, region.outputs[1:])]
+        if joined == types:
+            arguments = {"condition": condition, "carried": tuple(carried)}
+            return builder.add(WHILE, arguments, types, [region], varying).results
+        for op in reversed(list(region)):
+            op.erase()
+        types = joined
+
+
+def check_condition(condition: Value) -> None:
+    if condition.dtype is not DType.bool or condition.numel != 1:
+        raise IrtoolError(f"a condition must be one bool, not {condition.type}")
+
+
+def _region(types: Sequence[TensorType], body: Callable[..., Sequence[Value]]) -> Block:
+    block = Block(map(Value, types))
+    with current_builder().nested(block):
+        yield_values(body(*block.arguments))
+    return block
+
+
+def _join(a: TensorType, b: TensorType, widen: Callable[[Size], Size]) -> TensorType:
+    if a.dtype is not b.dtype or len(a.shape) != len(b.shape):
+        raise IrtoolError(f"control flow makes one value both {a} and {b}")
+    return TensorType(a.dtype, tuple(x if x == y else widen(x) for x, y in zip(a.shape, b.shape)))

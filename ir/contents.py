@@ -1,0 +1,92 @@
+"""Tracks the elements of small tensors, so that `shape -> slice -> concat -> reshape` yields sizes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from . import sizes
+from .core import Contents, Value, leaves, map_arguments
+from .errors import IrtoolError
+from .sizes import Expr
+from .types import DType, TensorType
+
+if TYPE_CHECKING:
+    from .opdef import OpDef
+
+MOST_ELEMENTS = 16
+_SIZE_TYPES = (DType.i32, DType.i64)
+_MOVES = {"prim.reshape", "prim.transpose", "prim.broadcast", "prim.slice", "prim.concat"}
+_SIZE_ARITHMETIC: dict[str, Callable[..., Any]] = {
+    "prim.add": operator.add,
+    "prim.sub": operator.sub,
+    "prim.mul": operator.mul,
+    "prim.neg": operator.neg,
+    "prim.floordiv": sizes.floordiv,
+    "prim.mod": sizes.mod,
+    "prim.minimum": sizes.minimum,
+    "prim.maximum": sizes.maximum,
+}
+
+
+def track_contents(definition: OpDef[..., Any], arguments: dict[str, Any], type: TensorType) -> Contents | None:
+    if not type.is_static or not isinstance(count := type.numel, int) or count > MOST_ELEMENTS:
+        return None
+    if definition.name in ("prim.constant", "prim.full"):
+        values = arguments["values"] if "values" in arguments else (arguments["value"],) * count
+        known = type.dtype in _SIZE_TYPES or not any(isinstance(value, Expr) for value in values)
+        return tuple(map(type.dtype.convert, values)) if known else None
+    scalars: list[Any] = []
+    for leaf in leaves(tuple(arguments.values())):
+        if isinstance(leaf, Value) and leaf.contents is None:
+            return None
+        scalars += (leaf.contents or ()) if isinstance(leaf, Value) else [leaf]
+    if not any(isinstance(scalar, Expr) for scalar in scalars):
+        return _of_numbers(definition, arguments, type)
+    return _of_sizes(definition, arguments) if type.dtype in _SIZE_TYPES else None
+
+
+def _of_numbers(definition: OpDef[..., Any], arguments: dict[str, Any], type: TensorType) -> Contents | None:
+    # NumPy is imported only here, since it would double the time that translating a plain network takes.
+    from .reference import KERNELS, evaluate
+
+    if definition not in KERNELS:
+        return None
+    try:
+        (result,) = evaluate(definition, map_arguments(arguments, _as_array), [type.dtype])
+    except IrtoolError:
+        return None  # the op may stand in a branch that never runs
+    return tuple(result.ravel().tolist())
+
+
+def _of_sizes(definition: OpDef[..., Any], arguments: dict[str, Any]) -> Contents | None:
+    import numpy as np
+
+    from .reference import KERNELS
+
+    name = definition.name
+    arrays = map_arguments(arguments, lambda leaf: _as_array(leaf, object))
+    if name in _SIZE_ARITHMETIC:
+        result = np.frompyfunc(_SIZE_ARITHMETIC[name], len(arrays), 1)(*arrays.values())
+    elif name == "prim.cast":
+        result = arrays["x"]
+    elif name == "prim.reduce_prod":
+        result = arrays["x"].prod(arrays["axes"])
+    elif name == "prim.take" and all(
+        isinstance(index, int) and 0 <= index < arrays["x"].shape[arrays["axis"]] for index in arrays["index"].flat
+    ):
+        result = arrays["x"].take(arrays["index"].astype(int), arrays["axis"])
+    elif name in _MOVES and not any(isinstance(leaf, Expr) for leaf in leaves(tuple(arguments.values()))):
+        result = KERNELS[definition](**arrays)
+    else:
+        return None
+    return tuple(np.asarray(result, object).ravel().tolist())
+
+
+def _as_array(leaf: Any, dtype: Any = None) -> Any:
+    import numpy as np
+
+    if not isinstance(leaf, Value):
+        return leaf
+    return np.array(leaf.contents, dtype or leaf.dtype.value).reshape([sizes.evaluate(n, {}) for n in leaf.shape])

@@ -1,0 +1,264 @@
+"""Values, ops and blocks, and the use-def chains between them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import attrs
+
+from .errors import IrtoolError
+from .sizes import Expr, Shape, Size
+from .types import DType, Scalar, TensorType
+
+if TYPE_CHECKING:
+    from .opdef import OpDef
+
+Contents: TypeAlias = tuple[Scalar, ...]
+OPS: dict[str, OpDef[..., Any]] = {}
+
+
+@attrs.frozen
+class Location:
+    """The legacy op that an op came from, and the variables that it wrote."""
+
+    block: int
+    index: int
+    type: str
+    variables: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return f"block {self.block}, op {self.index} ({self.type})"
+
+
+def _operator(name: str, swapped: bool = False) -> Callable[[Value, Value | Scalar], Value]:
+    def apply(self: Value, other: Value | Scalar) -> Value:
+        result: Value = OPS[name](other, self) if swapped else OPS[name](self, other)
+        return result
+
+    return apply
+
+
+class Value:
+    """The result of an op, or an argument of a block. Arithmetic on values builds `prim` ops.
+
+    `name` is the legacy variable that finally holds the value, if any. `contents` are its elements, flattened,
+    where the tensor is small and they follow from constants and sizes.
+    """
+
+    __slots__ = ("contents", "name", "op", "type", "users")
+
+    def __init__(
+        self, type: TensorType, op: Op | None = None, contents: Contents | None = None, name: str | None = None
+    ) -> None:
+        self.type = type
+        self.op = op
+        self.contents = contents
+        self.name = name
+        self.users: dict[Op, None] = {}
+
+    def __repr__(self) -> str:
+        return f"<{self.name or 'value'}: {self.type}>"
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.type.shape)
+
+    @property
+    def numel(self) -> Size:
+        return self.type.numel
+
+    def made_by(self, *definitions: OpDef[..., Any]) -> Op | None:
+        """The op that defines this value, if it is one of `definitions`."""
+        return self.op if self.op is not None and self.op.definition in definitions else None
+
+    def replace_with(self, other: Value) -> None:
+        """Make every user read `other` instead."""
+        for user in list(self.users):
+            user.set_arguments(map_arguments(user.arguments, lambda leaf: other if leaf is self else leaf))
+
+    __add__, __radd__ = _operator("prim.add"), _operator("prim.add", swapped=True)
+    __sub__, __rsub__ = _operator("prim.sub"), _operator("prim.sub", swapped=True)
+    __mul__, __rmul__ = _operator("prim.mul"), _operator("prim.mul", swapped=True)
+    __truediv__, __rtruediv__ = _operator("prim.div"), _operator("prim.div", swapped=True)
+    __floordiv__, __mod__ = _operator("prim.floordiv"), _operator("prim.mod")
+    __and__, __or__ = _operator("prim.bit_and"), _operator("prim.bit_or")
+    __lt__, __gt__ = _operator("prim.lt"), _operator("prim.lt", swapped=True)
+    __le__, __ge__ = _operator("prim.le"), _operator("prim.le", swapped=True)
+
+    def __neg__(self) -> Value:
+        result: Value = OPS["prim.neg"](self)
+        return result
+
+
+class Op:
+    """One operation.
+
+    `arguments` follow the signature of the definition. Each is a literal, a value, or a tuple of those, so an
+    attribute can be a tensor wherever Paddle allows it. `symbols` are the data-dependent sizes that it defines.
+    """
+
+    __slots__ = (
+        "_next", "_previous", "arguments", "block", "definition", "location", "operands", "regions", "results",
+        "symbols",
+    )  # fmt: skip
+
+    def __init__(
+        self,
+        definition: OpDef[..., Any],
+        arguments: dict[str, Any],
+        types: Iterable[TensorType] = (),
+        regions: Sequence[Block] = (),
+        location: Location | None = None,
+        symbols: tuple[Expr, ...] = (),
+    ) -> None:
+        self.definition = definition
+        self.results = tuple(Value(type, self) for type in types)
+        self.regions = tuple(regions)
+        self.location = location
+        self.symbols = symbols
+        self.block: Block | None = None
+        self._previous: Op | None = None
+        self._next: Op | None = None
+        self.operands: tuple[Value, ...] = ()
+        self.set_arguments(arguments)
+
+    def __repr__(self) -> str:
+        return f"<{self.name}>"
+
+    def __getitem__(self, argument: str) -> Any:
+        return self.arguments[argument]
+
+    @property
+    def name(self) -> str:
+        return self.definition.name
+
+    @property
+    def result(self) -> Value:
+        (result,) = self.results
+        return result
+
+    @property
+    def where(self) -> str:
+        """How an error refers to this op."""
+        return str(self.location or self.name)
+
+    def set_arguments(self, arguments: dict[str, Any]) -> None:
+        for operand in self.operands:
+            operand.users.pop(self, None)
+        self.arguments = arguments
+        self.operands = tuple(leaf for leaf in leaves(tuple(arguments.values())) if isinstance(leaf, Value))
+        for operand in self.operands:
+            operand.users[self] = None
+
+    def reads(self) -> list[Value]:
+        """The operands, and the outer values that its regions use."""
+        values = dict.fromkeys(self.operands)
+        for region in self.regions:
+            inside = {*region.arguments, *(result for op in region for result in op.results)}
+            values.update((value, None) for op in region for value in op.reads() if value not in inside)
+        return list(values)
+
+    def erase(self) -> None:
+        if any(result.users for result in self.results):
+            raise IrtoolError(f"cannot erase {self.name}: its result is still used", self.location)
+        for region in self.regions:
+            for op in reversed(list(region)):
+                op.erase()
+        self.set_arguments({})
+        if self.block is not None:
+            self.block.remove(self)
+
+
+class Block:
+    """Arguments and a list of ops that ends in `builtin.yield`. A region is one block."""
+
+    __slots__ = ("_first", "_last", "arguments")
+
+    def __init__(self, arguments: Iterable[Value] = ()) -> None:
+        self.arguments = tuple(arguments)
+        self._first: Op | None = None
+        self._last: Op | None = None
+
+    def __iter__(self) -> Iterator[Op]:
+        """The ops as of now, less any that are removed while iterating."""
+        ops, op = [], self._first
+        while op is not None:
+            ops.append(op)
+            op = op._next
+        return (op for op in ops if op.block is self)
+
+    def walk(self) -> Iterator[Op]:
+        """Every op, those in nested regions included."""
+        for op in self:
+            yield op
+            for region in op.regions:
+                yield from region.walk()
+
+    @property
+    def terminator(self) -> Op:
+        if self._last is None or self._last.name != "builtin.yield":
+            raise IrtoolError("a block does not end in builtin.yield")
+        return self._last
+
+    @property
+    def outputs(self) -> tuple[Value, ...]:
+        return self.terminator.operands
+
+    def insert(self, op: Op, before: Op | None = None) -> None:
+        """Put `op` in front of `before`, or at the end. It leaves the place that it had."""
+        if op.block is not None:
+            op.block.remove(op)
+        op.block = self
+        self._link(self._last if before is None else before._previous, op)
+        self._link(op, before)
+
+    def remove(self, op: Op) -> None:
+        self._link(op._previous, op._next)
+        op.block = op._previous = op._next = None
+
+    def _link(self, first: Op | None, second: Op | None) -> None:
+        if first is None:
+            self._first = second
+        else:
+            first._next = second
+        if second is None:
+            self._last = first
+        else:
+            second._previous = first
+
+
+def leaves(argument: Any) -> Iterator[Any]:
+    if isinstance(argument, tuple):
+        for item in argument:
+            yield from leaves(item)
+    else:
+        yield argument
+
+
+def map_leaves(argument: Any, function: Callable[[Any], Any]) -> Any:
+    if isinstance(argument, tuple | list):
+        return tuple([map_leaves(item, function) for item in argument])
+    return function(argument)
+
+
+def map_arguments(arguments: dict[str, Any], function: Callable[[Any], Any]) -> dict[str, Any]:
+    return {name: map_leaves(argument, function) for name, argument in arguments.items()}
+
+
+def arguments_key(arguments: dict[str, Any], value_key: Callable[[Value], Hashable]) -> Hashable:
+    """A key under which 1, 1.0 and True differ, as do 0.0 and -0.0, and NaN equals itself."""
+
+    def key(leaf: Any) -> Hashable:
+        return value_key(leaf) if isinstance(leaf, Value) else repr(leaf)
+
+    result: Hashable = map_leaves(tuple(arguments.values()), key)
+    return result

@@ -1,0 +1,19 @@
+"""The exception that every expected failure is reported with."""
+
+
+class IrtoolError(Exception):
+    """Bad input or an unsupported program. The message names the cause and is fit to show to a user."""
+
+    def __init__(self, message: str, where: object = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.where = where
+
+    def __str__(self) -> str:
+        return self.message if self.where is None else f"{self.where}: {self.message}"
+
+    def at(self, where: object) -> "IrtoolError":
+        """Say where it happened, unless a more precise place is already known."""
+        if self.where is None:
+            self.where = where
+        return self

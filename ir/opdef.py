@@ -1,0 +1,204 @@
+"""Op definitions, and the builder that calling one appends to.
+
+An op is a function whose signature is its schema. The body of a *primitive* is its type rule. The body of a
+*composite* is its meaning in terms of other ops, and its result types follow from tracing that body.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextvars import ContextVar
+from typing import Any, Generic, ParamSpec, Self, TypeVar
+
+from .contents import track_contents
+from .core import OPS, Block, Contents, Location, Op, Value, arguments_key, map_arguments, map_leaves
+from .errors import IrtoolError
+from .sizes import Expr, symbol
+from .types import TensorType
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Inferred = tuple[TensorType, Contents | None]
+
+
+class Family(enum.Enum):
+    """What passes and backends need to know about an op in order to treat it like its kin."""
+
+    COMPOSITE = enum.auto()
+    SOURCE = enum.auto()
+    POINTWISE = enum.auto()
+    VIEW = enum.auto()
+    GATHER = enum.auto()
+    REDUCE = enum.auto()
+    SCAN = enum.auto()
+    CONTRACTION = enum.auto()
+    WINDOW = enum.auto()
+    OPAQUE = enum.auto()  # runs on the host
+    SIZES = enum.auto()  # checks or defines sizes, and has no result
+    BUILTIN = enum.auto()  # has declared result types
+
+
+class OpDef(Generic[P, R]):
+    """The definition of an op. Calling it builds one op under the current `Builder` and returns its results."""
+
+    def __init__(self, name: str, function: Callable[..., Any], family: Family) -> None:
+        if name in OPS:
+            raise IrtoolError(f"the op {name} is already defined")
+        self.name, self.function, self.family = name, function, family
+        self.__doc__ = function.__doc__
+        code, defaults = function.__code__, function.__defaults__ or ()
+        self.parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        self.positional = self.parameters[: code.co_argcount]
+        self.defaults = dict(zip(self.positional[::-1], defaults[::-1])) | (function.__kwdefaults__ or {})
+        OPS[name] = self
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        result: R = current_builder().apply(self, self.bind(args, kwargs))
+        return result
+
+    def bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        given = dict(zip(self.positional, args))
+        if len(args) > len(self.positional):
+            raise IrtoolError(f"{self.name} takes at most {len(self.positional)} positional arguments")
+        for name in kwargs:
+            if name in given or name not in self.parameters:
+                raise IrtoolError(f"{self.name} got an unknown or repeated argument '{name}'")
+        given = self.defaults | given | kwargs
+        if missing := [name for name in self.parameters if name not in given]:
+            raise IrtoolError(f"{self.name} lacks the argument '{missing[0]}'")
+        return {name: map_leaves(given[name], lambda leaf: leaf) for name in self.parameters}
+
+
+def primitive(family: Family, dialect: str = "prim") -> Callable[[Callable[P, TensorType]], OpDef[P, Value]]:
+    return lambda rule: OpDef(f"{dialect}.{rule.__name__}", rule, family)
+
+
+def composite(body: Callable[P, R]) -> OpDef[P, R]:
+    return OpDef(f"pd.{body.__name__}", body, Family.COMPOSITE)
+
+
+class SymbolSupply:
+    """Names the data-dependent symbols of one program."""
+
+    def __init__(self, count: int = 0) -> None:
+        self.count = count
+        self.drawn: list[Expr] = []
+
+    def fresh(self, prefix: str = "s") -> Expr:
+        self.drawn.append(symbol(f"{prefix}{self.count}"))
+        self.count += 1
+        return self.drawn[-1]
+
+
+class Builder:
+    """Where new ops go, as a context manager. With `inline`, composites build their bodies instead of themselves."""
+
+    def __init__(
+        self,
+        block: Block,
+        symbols: SymbolSupply,
+        *,
+        before: Op | None = None,
+        location: Location | None = None,
+        inline: bool = False,
+    ) -> None:
+        self.block, self.symbols, self.before, self.location, self.inline = block, symbols, before, location, inline
+        self.created: list[Op] = []
+
+    def __enter__(self) -> Self:
+        self._token = _CURRENT.set(self)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        _CURRENT.reset(self._token)
+        if isinstance(error, IrtoolError):
+            error.at(self.location)
+
+    def nested(self, block: Block) -> Builder:
+        return Builder(block, self.symbols, location=self.location, inline=self.inline)
+
+    def add(
+        self,
+        definition: OpDef[..., Any],
+        arguments: dict[str, Any],
+        types: Iterable[TensorType] = (),
+        regions: Sequence[Block] = (),
+        symbols: Iterable[Expr] = (),
+    ) -> Op:
+        """Insert an op whose result types are already known."""
+        op = Op(definition, arguments, types, regions, self.location, tuple(symbols))
+        self.block.insert(op, self.before)
+        self.created.append(op)
+        return op
+
+    def apply(self, definition: OpDef[..., Any], arguments: dict[str, Any]) -> Any:
+        """Insert an op and return its result, or a tuple of them if that is what its definition returns."""
+        if self.inline and definition.family is Family.COMPOSITE:
+            return definition.function(**arguments)
+        drawn = len(self.symbols.drawn)
+        inferred, single = infer(definition, arguments)
+        op = self.add(definition, arguments, [type for type, _ in inferred], symbols=self.symbols.drawn[drawn:])
+        for result, (_, contents) in zip(op.results, inferred):
+            result.contents = contents
+        return op.result if single else op.results
+
+
+_CURRENT: ContextVar[Builder] = ContextVar("builder")
+
+
+def current_builder() -> Builder:
+    try:
+        return _CURRENT.get()
+    except LookupError:
+        raise IrtoolError("ops can be built only inside Program.build, a rewrite pattern or a legacy rule") from None
+
+
+def fresh_size() -> Expr:
+    """A new symbol, for a size that only running the op reveals."""
+    return current_builder().symbols.fresh()
+
+
+def as_tuple(results: Any) -> tuple[Any, ...]:
+    return () if results is None else tuple(results) if isinstance(results, tuple | list) else (results,)
+
+
+def infer(definition: OpDef[..., Any], arguments: dict[str, Any]) -> tuple[Sequence[Inferred], bool]:
+    """The types and contents of an op's results, and whether it has a single result rather than a tuple."""
+    if definition.family is Family.COMPOSITE:
+        return _trace(definition, arguments)
+    types = definition.function(**arguments)
+    if isinstance(types, TensorType):
+        return [(types, track_contents(definition, arguments, types))], True
+    return [(type, None) for type in as_tuple(types)], False
+
+
+@functools.lru_cache(maxsize=4096)
+def _traces(definition: OpDef[..., Any], key: Hashable) -> list[tuple[Sequence[Inferred], bool]]:
+    """A cell for the one trace that these arguments need."""
+    return []
+
+
+def _trace(definition: OpDef[..., Any], arguments: dict[str, Any]) -> tuple[Sequence[Inferred], bool]:
+    known = _traces(definition, arguments_key(arguments, lambda value: (value.type, repr(value.contents))))
+    if known:
+        return known[0]
+    symbols = current_builder().symbols
+    drawn = len(symbols.drawn)
+    with Builder(Block(), symbols, inline=True):
+        results = definition.function(**detached(arguments))
+    trace = [(result.type, result.contents) for result in as_tuple(results)], isinstance(results, Value)
+    if len(symbols.drawn) == drawn:
+        known.append(trace)
+    return trace
+
+
+def detached(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The arguments with stand-ins for their values, so that trial ops leave no uses behind."""
+    return map_arguments(
+        arguments, lambda leaf: Value(leaf.type, contents=leaf.contents) if isinstance(leaf, Value) else leaf
+    )

@@ -1,0 +1,243 @@
+"""Reads the text form."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import ChainMap
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from . import sizes
+from .core import OPS, Block, Location, Op, Value
+from .errors import IrtoolError
+from .opdef import SymbolSupply
+from .printer import FORMAT, PLAIN_NAME, VERSION
+from .program import Program
+from .sizes import Expr, Size
+from .types import DType, TensorType
+from .verifier import check_op, verify
+
+T = TypeVar("T")
+_STRING = r'"(?:[^"\\\n]|\\.)*"'
+_SKIP = re.compile(r"(?:\s+|#[^\n]*)*")
+_TOKEN = re.compile(rf"{_STRING}|\d+(?:\.\d*)?(?:e[-+]?\d+)?|[A-Za-z_][\w.]*|->|//|\S|\Z")
+_LABEL = re.compile(rf"%(\d+|{PLAIN_NAME}|{_STRING})")
+_KEYWORD_ARGUMENT = re.compile(r"([A-Za-z_]\w*)\s*=")
+_WORDS: dict[str, Any] = {"none": None, "true": True, "false": False, **DType.__members__}
+
+
+def parse(text: str) -> Program:
+    """Read and verify a program. It has no weights until they are given to it."""
+    parser = _Parser(text.removeprefix("\ufeff"))
+    try:
+        program = parser.program()
+    except IrtoolError as error:
+        raise IrtoolError(error.message, f"line {parser.line()}") from None
+    except RecursionError:
+        raise IrtoolError("the text is nested too deeply", f"line {parser.line()}") from None
+    verify(program)
+    return program
+
+
+class _Parser:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.position = self.blame = 0
+        self.scope: ChainMap[str, Value] = ChainMap()
+        self.symbols = SymbolSupply()
+        self.skip(0)
+
+    def line(self) -> int:
+        return self.text.count("\n", 0, self.blame) + 1
+
+    def skip(self, position: int) -> None:
+        blank = _SKIP.match(self.text, position)
+        assert blank
+        token = _TOKEN.match(self.text, blank.end())
+        assert token
+        self.blame, self.position, self.token = self.position, blank.end(), token.group()
+
+    def take(self) -> str:
+        token = self.token
+        self.skip(self.position + len(token))
+        return token
+
+    def accept(self, token: str) -> bool:
+        return self.token == token and bool(self.take())
+
+    def unexpected(self, wanted: str) -> IrtoolError:
+        self.blame = self.position
+        return IrtoolError(f"expected {wanted}, found {repr(self.token) if self.token else 'the end of the text'}")
+
+    def expect(self, token: str) -> None:
+        if not self.accept(token):
+            raise self.unexpected(repr(token))
+
+    def separated(self, item: Callable[[], T]) -> list[T]:
+        items = [item()]
+        while self.accept(","):
+            items.append(item())
+        return items
+
+    def enclosed(self, brackets: str, item: Callable[[], T]) -> list[T]:
+        self.expect(brackets[0])
+        items = [] if self.token == brackets[1] else self.separated(item)
+        self.expect(brackets[1])
+        return items
+
+    def integer(self) -> int:
+        if not (self.token.isascii() and self.token.isdigit()):
+            raise self.unexpected("an integer")
+        return int(self.take())
+
+    def string(self) -> str:
+        if len(self.token) < 2 or self.token[0] != '"':
+            raise self.unexpected("a string")
+        return _unquoted(self.take())
+
+    def program(self) -> Program:
+        if not self.accept(FORMAT):
+            raise IrtoolError(f"this is not irtool's IR, which starts with '{FORMAT} {VERSION}'")
+        if (version := self.integer()) != VERSION:
+            raise IrtoolError(f"the IR has format version {version}, and this irtool reads version {VERSION}")
+        self.expect("program")
+        arguments = self.enclosed("()", self.argument)
+        self.expect("->")
+        names = self.enclosed("[]", self.string)
+        body = self.block(arguments)
+        if self.token:
+            raise self.unexpected("the end of the text")
+        return Program(body, tuple(names), symbols=self.symbols)
+
+    def label(self) -> str:
+        if not (match := _LABEL.match(self.text, self.position)):
+            raise self.unexpected("a value such as %x")
+        self.skip(match.end())
+        return match.group(1)
+
+    def define(self, label: str, value: Value) -> Value:
+        if label in self.scope:
+            raise IrtoolError(f"%{label} is defined twice")
+        value.name = None if label.isdigit() else _unquoted(label) if label[0] == '"' else label
+        self.scope[label] = value
+        return value
+
+    def argument(self) -> Value:
+        label = self.label()
+        self.expect(":")
+        return self.define(label, Value(self.type()))
+
+    def type(self) -> TensorType:
+        if self.token not in DType.__members__:
+            raise self.unexpected("a type such as f32[2,3]")
+        return TensorType(DType[self.take()], tuple(self.enclosed("[]", self.size)))
+
+    def block(self, arguments: list[Value]) -> Block:
+        block = Block(arguments)
+        self.expect("{")
+        while not self.accept("}"):
+            block.insert(self.op())
+        return block
+
+    def op(self) -> Op:
+        start = self.position
+        labels = self.separated(self.label) if self.token == "%" else []
+        if labels:
+            self.expect("=")
+        if self.token not in OPS:
+            raise self.unexpected("the name of a known op")
+        definition = OPS[self.take()]
+        given = self.enclosed("()", self.named_literal)
+        keywords = {name: literal for name, literal in given if name}
+        if len(keywords) != sum(bool(name) for name, _ in given):
+            raise IrtoolError(f"{definition.name} got a repeated argument")
+        arguments = definition.bind([literal for name, literal in given if not name], keywords)
+        symbols = self.enclosed("()", self.new_symbol) if self.accept("defines") else []
+        types = self.separated(self.type) if self.accept(":") else []
+        location = self.location() if self.accept("loc") else None
+        regions = []
+        while self.accept("region"):
+            self.scope = self.scope.new_child()
+            regions.append(self.block(self.enclosed("()", self.argument)))
+            self.scope = self.scope.parents
+        self.blame = start
+        if len(labels) != len(types):
+            raise IrtoolError(f"{definition.name} has {len(labels)} results but {len(types)} types")
+        op = Op(definition, arguments, types, regions, location, tuple(symbols))
+        for label, result, contents in zip(labels, op.results, check_op(op)):
+            self.define(label, result).contents = contents
+        return op
+
+    def new_symbol(self) -> Expr:
+        if not sizes.Symbol(self.token).from_data:
+            raise self.unexpected("a symbol such as s0")
+        self.symbols.count = max(self.symbols.count, int(self.token[1:]) + 1)
+        return sizes.symbol(self.take())
+
+    def location(self) -> Location:
+        self.expect("(")
+        block = self.integer()
+        self.expect(":")
+        index = self.integer()
+        self.expect(",")
+        type, *variables = self.separated(self.string)
+        self.expect(")")
+        return Location(block, index, type, tuple(variables))
+
+    def named_literal(self) -> tuple[str, Any]:
+        if match := _KEYWORD_ARGUMENT.match(self.text, self.position):
+            self.skip(match.end())
+        return match.group(1) if match else "", self.literal()
+
+    def literal(self) -> Any:
+        if self.token == "%":
+            if (label := self.label()) not in self.scope:
+                raise IrtoolError(f"%{label} is not defined")
+            return self.scope[label]
+        if self.token == "[":
+            return tuple(self.enclosed("[]", self.literal))
+        if self.token[:1] == '"':
+            return self.string()
+        if self.token in _WORDS:
+            return _WORDS[self.take()]
+        start = self.position
+        sign = -1.0 if self.accept("-") else 1.0
+        if self.token in ("inf", "nan") or (re.match(r"[0-9]", self.token) and not self.token.isdigit()):
+            return sign * float(self.take())
+        self.skip(start)
+        return self.size()
+
+    def size(self) -> Size:
+        total = self.term()
+        while self.token in ("+", "-"):
+            total = total + self.term() if self.take() == "+" else total - self.term()
+        return total
+
+    def term(self) -> Size:
+        total = self.factor()
+        while self.token in ("*", "//", "%"):
+            operator = self.take()
+            total = total * self.factor() if operator == "*" else sizes.OPERATORS[operator](total, self.factor())
+        return total
+
+    def factor(self) -> Size:
+        if self.accept("-"):
+            return -self.factor()
+        if self.accept("("):
+            size = self.size()
+            self.expect(")")
+            return size
+        if self.token in ("min", "max"):
+            operator = self.take()
+            if len(pair := self.enclosed("()", self.size)) != 2:
+                raise IrtoolError(f"{operator} takes two sizes")
+            return sizes.OPERATORS[operator](*pair)
+        return sizes.symbol(self.take()) if self.token.isidentifier() else self.integer()
+
+
+def _unquoted(token: str) -> str:
+    try:
+        return str(json.loads(token))
+    except ValueError:
+        raise IrtoolError(f"{token} is not a valid string") from None

@@ -1,0 +1,16 @@
+"""Ops with the names and the meaning that they have in Paddle's PIR, as Paddle 2.6.2 computes them on a CPU.
+
+Each is one function: the signature is its schema, and the body decomposes it into primitives.
+"""
+
+from .activation import *
+from .convolution import *
+from .creation import *
+from .elementwise import *
+from .indexing import *
+from .linalg import *
+from .normalization import *
+from .pooling import *
+from .reduction import *
+from .reshaping import *
+from .resizing import *

@@ -1,0 +1,152 @@
+"""Activation functions."""
+
+import math
+
+from .. import prim
+from ..core import Value
+from ..opdef import composite
+from ._common import channel_axis, check_choice, widened
+
+# Paddle's CPU softmax raises anything further than this below the maximum.
+_LOWEST_LOGIT = -64.0
+
+
+@composite
+def relu(x: Value) -> Value:
+    return prim.maximum(x, 0)
+
+
+@composite
+def relu6(x: Value) -> Value:
+    return prim.clamp(x, 0, 6)
+
+
+@composite
+def leaky_relu(x: Value, *, negative_slope: float = 0.02) -> Value:
+    return prim.where(x > 0, x, x * negative_slope)
+
+
+@composite
+def prelu(x: Value, alpha: Value, *, data_format: str = "NCHW", mode: str = "all") -> Value:
+    check_choice("mode", mode, "all", "channel", "element")
+    if mode == "channel":
+        slope = prim.along(alpha, channel_axis(data_format, x.rank), x.rank)
+    else:
+        slope = prim.reshape(alpha, shape=x.shape[1:] if mode == "element" else ())
+    return prim.where(x > 0, x, x * slope)
+
+
+@composite
+def elu(x: Value, *, alpha: float = 1.0) -> Value:
+    return prim.where(x > 0, x, prim.expm1(x) * alpha)
+
+
+@composite
+def selu(x: Value, *, scale: float = 1.0507009873554805, alpha: float = 1.6732632423543772) -> Value:
+    return elu(x, alpha=alpha) * scale
+
+
+@composite
+def celu(x: Value, *, alpha: float = 1.0) -> Value:
+    return prim.where(x > 0, x, prim.expm1(x / alpha) * alpha)
+
+
+@composite
+def gelu(x: Value, *, approximate: bool = False) -> Value:
+    if approximate:
+        return x * 0.5 * (prim.tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1.0)
+    return x * 0.5 * (prim.erf(x * math.sqrt(0.5)) + 1.0)
+
+
+@composite
+def sigmoid(x: Value) -> Value:
+    return 1.0 / (prim.exp(-x) + 1.0)
+
+
+@composite
+def logsigmoid(x: Value) -> Value:
+    return prim.minimum(x, 0) - prim.log1p(prim.exp(-prim.abs(x)))
+
+
+@composite
+def silu(x: Value) -> Value:
+    return x / (prim.exp(-x) + 1.0)
+
+
+@composite
+def swish(x: Value) -> Value:
+    return silu(x)
+
+
+@composite
+def softplus(x: Value, *, beta: float = 1.0, threshold: float = 20.0) -> Value:
+    return prim.where(x * beta > threshold, x, prim.log1p(prim.exp(x * beta)) / beta)
+
+
+@composite
+def mish(x: Value, *, threshold: float = 20.0) -> Value:
+    return x * prim.tanh(softplus(x, threshold=threshold))
+
+
+@composite
+def softsign(x: Value) -> Value:
+    return x / (prim.abs(x) + 1.0)
+
+
+@composite
+def hardsigmoid(x: Value, *, slope: float = 0.2, offset: float = 0.5) -> Value:
+    return prim.clamp(x * slope + offset, 0, 1)
+
+
+@composite
+def hardswish(x: Value) -> Value:
+    return prim.clamp(x + 3.0, 0, 6) * x / 6.0
+
+
+@composite
+def hardtanh(x: Value, *, t_min: float = 0.0, t_max: float = 24.0) -> Value:
+    return prim.clamp(x, t_min, t_max)
+
+
+@composite
+def hardshrink(x: Value, *, threshold: float = 0.5) -> Value:
+    return prim.where(prim.abs(x) <= threshold, 0, x)
+
+
+@composite
+def softshrink(x: Value, *, threshold: float = 0.5) -> Value:
+    return x - prim.clamp(x, -threshold, threshold)
+
+
+@composite
+def tanh_shrink(x: Value) -> Value:
+    return x - prim.tanh(x)
+
+
+@composite
+def stanh(x: Value, *, scale_a: float = 0.67, scale_b: float = 1.7159) -> Value:
+    return prim.tanh(x * scale_a) * scale_b
+
+
+@composite
+def thresholded_relu(x: Value, *, threshold: float = 1.0) -> Value:
+    return prim.where(x > threshold, x, 0)
+
+
+@composite
+def softmax(x: Value, *, axis: int = -1) -> Value:
+    """Scale `exp(x)` so that it sums to one along `axis`."""
+    logits, axes = _shifted(x, axis)
+    powers = prim.exp(logits)
+    return prim.convert(powers / prim.reduce_sum(powers, axes=axes), x.dtype)
+
+
+@composite
+def log_softmax(x: Value, *, axis: int = -1) -> Value:
+    logits, axes = _shifted(x, axis)
+    return prim.convert(logits - prim.log(prim.reduce_sum(prim.exp(logits), axes=axes)), x.dtype)
+
+
+def _shifted(x: Value, axis: int) -> tuple[Value, tuple[int, ...]]:
+    x, axes = widened(x), (prim.axis_of(axis, x.rank),)[: x.rank]
+    return prim.maximum(x - prim.reduce_max(x, axes=axes), _LOWEST_LOGIT), axes

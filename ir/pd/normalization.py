@@ -1,0 +1,94 @@
+"""Normalisation layers and dropout, as they behave at inference."""
+
+from collections.abc import Iterable
+
+from .. import prim
+from ..core import Value
+from ..errors import IrtoolError
+from ..opdef import composite
+from ..sizes import product
+from ._common import channel_axis, check_choice, widened
+
+
+@composite
+def batch_norm(
+    x: Value,
+    mean: Value,
+    variance: Value,
+    scale: Value | None,
+    bias: Value | None,
+    *,
+    epsilon: float = 1e-5,
+    data_format: str = "NCHW",
+) -> Value:
+    """Normalise by stored statistics, as one multiplication and one addition that can fold into a weight."""
+    axis = channel_axis(data_format, x.rank)
+    prim.require_equal(mean.numel, x.shape[axis], f"the statistics {mean.type} do not fit {x.type}")
+    factor = 1.0 / prim.sqrt(widened(variance) + epsilon)
+    factor = factor if scale is None else factor * widened(scale)
+    shift = -(widened(mean) * factor) if bias is None else widened(bias) - widened(mean) * factor
+    return _per_channel(widened(x), factor, shift, axis, x)
+
+
+@composite
+def layer_norm(
+    x: Value, scale: Value | None, bias: Value | None, *, epsilon: float = 1e-5, begin_norm_axis: int = 1
+) -> Value:
+    first = prim.axis_of(begin_norm_axis, x.rank)
+    y = _standardised(x, range(first, x.rank), epsilon)
+    if scale is not None:
+        y = y * prim.reshape(widened(scale), shape=x.shape[first:])
+    if bias is not None:
+        y = y + prim.reshape(widened(bias), shape=x.shape[first:])
+    return prim.convert(y, x.dtype)
+
+
+@composite
+def group_norm(
+    x: Value, scale: Value | None, bias: Value | None, *, epsilon: float = 1e-5, groups: int, data_format: str = "NCHW"
+) -> Value:
+    axis = channel_axis(data_format, x.rank)
+    if groups < 1:
+        raise IrtoolError(f"cannot normalise in {groups} groups")
+    grouped = prim.reshape(x, shape=(*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :]))
+    y = _standardised(grouped, (each for each in range(1, grouped.rank) if each != axis), epsilon)
+    return _per_channel(prim.reshape(y, shape=x.shape), scale, bias, axis, x)
+
+
+@composite
+def instance_norm(x: Value, scale: Value | None, bias: Value | None, *, epsilon: float = 1e-5) -> Value:
+    return _per_channel(_standardised(x, range(2, x.rank), epsilon), scale, bias, channel_axis("NCHW", x.rank), x)
+
+
+@composite
+def norm(x: Value, *, axis: int, epsilon: float = 1e-10) -> Value:
+    """Scale to unit length along `axis`."""
+    return x / prim.sqrt(prim.reduce_sum(x * x, axes=(prim.axis_of(axis, x.rank),)) + epsilon)
+
+
+@composite
+def affine_channel(x: Value, scale: Value, bias: Value, *, data_layout: str = "NCHW") -> Value:
+    return _per_channel(widened(x), scale, bias, channel_axis(data_layout, x.rank), x)
+
+
+@composite
+def dropout(x: Value, p: Value | float = 0.5, *, mode: str = "downgrade_in_infer") -> Value:
+    check_choice("mode", mode, "downgrade_in_infer", "upscale_in_train")
+    if mode == "upscale_in_train":
+        return x
+    return x * (1.0 - (prim.convert(prim.reshape(p, shape=()), x.dtype) if isinstance(p, Value) else p))
+
+
+def _standardised(x: Value, over: Iterable[int], epsilon: float) -> Value:
+    x, axes = widened(x), tuple(over)
+    count = product(x.shape[axis] for axis in axes)
+    centred = x - prim.reduce_sum(x, axes=axes) / count
+    return centred * (1.0 / prim.sqrt(prim.reduce_sum(centred * centred, axes=axes) / count + epsilon))
+
+
+def _per_channel(y: Value, scale: Value | None, bias: Value | None, axis: int, like: Value) -> Value:
+    if scale is not None:
+        y = y * prim.along(widened(scale), axis, y.rank)
+    if bias is not None:
+        y = y + prim.along(widened(bias), axis, y.rank)
+    return prim.convert(y, like.dtype)

@@ -1,0 +1,138 @@
+"""Reductions and scans. An empty list of axes means all of them."""
+
+import math
+from collections.abc import Callable
+
+from .. import prim
+from ..core import Value
+from ..opdef import composite
+from ..prim import Int, Ints
+from ..sizes import product
+from ..types import FLOATS, DType
+from ._common import positions, widened
+from .elementwise import divide
+
+Axes = tuple[int, ...]
+
+
+def _reduce(x: Value, axis: Ints, keepdim: bool, reduce: Callable[[Value, Axes], Value]) -> Value:
+    axes = tuple(sorted(set(prim.axes_of(axis, x.rank)) or range(x.rank)))[: x.rank]
+    result = reduce(x, axes)
+    if keepdim:
+        return result
+    return prim.reshape(result, shape=[size for each, size in enumerate(x.shape) if each not in axes])
+
+
+def _mean(x: Value, axes: Axes) -> Value:
+    count = product(x.shape[axis] for axis in axes)
+    if x.dtype in FLOATS:
+        return prim.convert(prim.reduce_sum(widened(x), axes=axes) / count, x.dtype)
+    return divide(prim.reduce_sum(x, axes=axes), prim.full(count, shape=(), dtype=x.dtype))
+
+
+@composite
+def sum(x: Value, axis: Ints = (), *, dtype: DType | None = None, keepdim: bool = False) -> Value:
+    """Without a `dtype`, bool and int32 are summed as int64."""
+    x = prim.convert(x, dtype or (DType.i64 if x.dtype in (DType.bool, DType.i32) else x.dtype))
+    return _reduce(x, axis, keepdim, lambda x, axes: prim.reduce_sum(x, axes=axes))
+
+
+@composite
+def mean(x: Value, axis: Ints = (), *, keepdim: bool = False) -> Value:
+    return _reduce(x, axis, keepdim, _mean)
+
+
+@composite
+def prod(x: Value, axis: Ints = (), *, keepdim: bool = False) -> Value:
+    return _reduce(x, axis, keepdim, lambda x, axes: prim.reduce_prod(x, axes=axes))
+
+
+@composite
+def max(x: Value, axis: Ints = (), *, keepdim: bool = False) -> Value:
+    return _reduce(x, axis, keepdim, lambda x, axes: prim.reduce_max(x, axes=axes))
+
+
+@composite
+def min(x: Value, axis: Ints = (), *, keepdim: bool = False) -> Value:
+    return _reduce(x, axis, keepdim, lambda x, axes: prim.reduce_min(x, axes=axes))
+
+
+@composite
+def any(x: Value, *, axis: Ints = (), keepdim: bool = False) -> Value:
+    return max(prim.cast(prim.convert(x, DType.bool), dtype=DType.i32), axis, keepdim=keepdim) > 0
+
+
+@composite
+def all(x: Value, *, axis: Ints = (), keepdim: bool = False) -> Value:
+    return min(prim.cast(prim.convert(x, DType.bool), dtype=DType.i32), axis, keepdim=keepdim) > 0
+
+
+@composite
+def logsumexp(x: Value, *, axis: Ints = (), keepdim: bool = False) -> Value:
+    def reduce(x: Value, axes: Axes) -> Value:
+        largest = prim.reduce_max(x, axes=axes)
+        return prim.log(prim.reduce_sum(prim.exp(x - largest), axes=axes)) + largest
+
+    return prim.convert(_reduce(widened(x), axis, keepdim, reduce), x.dtype)
+
+
+@composite
+def frobenius_norm(x: Value, axis: Ints = (), *, keepdim: bool = False) -> Value:
+    return prim.sqrt(sum(x * x, axis, keepdim=keepdim))
+
+
+@composite
+def p_norm(x: Value, *, porder: float = 2.0, axis: int = -1, keepdim: bool = False, asvector: bool = False) -> Value:
+    axes = () if asvector else (axis,)
+    if math.isinf(porder):
+        return (max if porder > 0 else min)(prim.abs(x), axes, keepdim=keepdim)
+    if porder == 0:
+        return sum(prim.cast(prim.ne(x, 0), dtype=x.dtype), axes, keepdim=keepdim)
+    if porder == 2:
+        return frobenius_norm(x, axes, keepdim=keepdim)
+    return prim.pow(sum(prim.pow(prim.abs(x), porder), axes, keepdim=keepdim), 1 / porder)
+
+
+@composite
+def argmax(x: Value, axis: Int, *, keepdims: bool = False, flatten: bool = False, dtype: DType = DType.i64) -> Value:
+    """The first of equal maxima wins."""
+    return _arg_extreme(x, axis, keepdims, flatten, dtype, largest=True)
+
+
+@composite
+def argmin(x: Value, axis: Int, *, keepdims: bool = False, flatten: bool = False, dtype: DType = DType.i64) -> Value:
+    return _arg_extreme(x, axis, keepdims, flatten, dtype, largest=False)
+
+
+def _arg_extreme(x: Value, axis: Int, keepdims: bool, flatten: bool, dtype: DType, largest: bool) -> Value:
+    if flatten or x.rank == 0:
+        flat = _arg_extreme(prim.reshape(x, shape=(x.numel,)), 0, False, False, dtype, largest)
+        return prim.reshape(flat, shape=(1,) * x.rank) if keepdims else flat
+
+    def reduce(x: Value, axes: Axes) -> Value:
+        size = x.shape[axes[0]]
+        prim.require_at_least(size, 1, "an empty axis has no largest or smallest element")
+        wins = prim.eq(x, (prim.reduce_max if largest else prim.reduce_min)(x, axes=axes)) | prim.ne(x, x)
+        return prim.reduce_min(prim.where(wins, positions(size, axes[0], x.rank), size), axes=axes)
+
+    return prim.convert(_reduce(x, (axis,), keepdims, reduce), dtype)
+
+
+@composite
+def cumsum(x: Value, axis: Int = -1, *, flatten: bool = False, exclusive: bool = False, reverse: bool = False) -> Value:
+    if flatten or x.rank == 0:
+        flat = cumsum(prim.reshape(x, shape=(x.numel,)), 0, exclusive=exclusive, reverse=reverse)
+        return flat if flatten else prim.reshape(flat, shape=())
+    axis = prim.axis_of(axis, x.rank)
+    size = x.shape[axis]
+    if reverse:
+        x = prim.slice(x, axis=axis, start=size - 1, size=size, step=-1)
+    if exclusive:
+        x = prim.slice(prim.pad(x, axis=axis, before=1, after=0), axis=axis, start=0, size=size)
+    x = prim.cumsum(x, axis=axis)
+    return prim.slice(x, axis=axis, start=size - 1, size=size, step=-1) if reverse else x
+
+
+@composite
+def cumprod(x: Value, *, dim: int) -> Value:
+    return prim.cumprod(x, axis=prim.axis_of(dim, x.rank)) if x.rank else x

@@ -1,0 +1,152 @@
+"""Interpolation. Source positions are computed in float32, step by step as Paddle does, so that they round alike."""
+
+import functools
+from collections.abc import Sequence
+
+from .. import prim
+from ..core import Value
+from ..errors import IrtoolError
+from ..opdef import Family, OpDef
+from ..prim import Ints
+from ..sizes import Size
+from ..types import DType
+from ._common import check_rank, positions, spatial_axes, widened
+
+_CUBIC = -0.75
+
+
+def _interpolation(method: str, ranks: Sequence[int]) -> OpDef[..., Value]:
+    def body(
+        x: Value,
+        size: Ints | None = None,
+        scale: Sequence[float] | Value | None = None,
+        *,
+        data_format: str = "NCHW",
+        align_corners: bool = True,
+        align_mode: int = 1,
+    ) -> Value:
+        """`size` sets the output's size and `scale` the step through the input. Either follows from the other."""
+        check_rank(x, x.rank if x.rank in ranks else ranks[0])
+        axes = spatial_axes(data_format, x.rank)
+        extents = [x.shape[axis] for axis in axes]
+        factors = _factors(scale, len(axes))
+        targets = prim.sizes_of(size) if size is not None else [_scaled(n, f) for n, f in zip(extents, factors)]
+        if len(targets) != len(axes):
+            raise IrtoolError(f"cannot resize {x.type}: it needs a size or a scale for each of {len(axes)} axes")
+        for target in targets:
+            prim.require_at_least(target, 1, f"cannot resize {x.type} to {list(targets)}")
+        if list(targets) == extents:
+            return x
+        y = x if method == "nearest" else widened(x)
+        for axis, extent, target, factor in zip(axes, extents, targets, factors or [None] * len(axes)):
+            if method == "nearest" and not align_corners and _repeats(extent, target, factor):
+                y = _repeat(y, axis, target // extent)
+                continue
+            step = _step(extent, target, factor, align_corners)
+            if factor is not None and not align_corners:  # Paddle copies a tensor that keeps its size
+                kept = (prim.eq(_number(n, DType.i32), t) for n, t in zip(extents, targets))
+                step = prim.where(functools.reduce(prim.bit_and, kept), 1.0, step)
+            if method == "nearest":
+                y = _nearest(y, axis, target, step, align_corners)
+            elif method == "bicubic":
+                y = _cubic(y, axis, _sources(target, step, centred=not align_corners))
+            else:
+                y = _linear(y, axis, _sources(target, step, centred=not align_corners and align_mode == 0))
+        return prim.convert(y, x.dtype)
+
+    return OpDef(f"pd.{method}_interp", body, Family.COMPOSITE)
+
+
+def _number(size: Size | float, dtype: DType = DType.f32) -> Value:
+    return prim.full(size, shape=(), dtype=dtype)
+
+
+def _factors(scale: Sequence[float] | Value | None, count: int) -> list[Value]:
+    if not isinstance(scale, Value):
+        factors = [_number(factor) for factor in scale or ()]
+    else:
+        flat = prim.convert(prim.reshape(scale, shape=(scale.numel,)), DType.f32)
+        places = range(prim.static(scale.numel, "the number of scales"))
+        factors = [prim.reshape(prim.slice(flat, axis=0, start=place, size=1), shape=()) for place in places]
+    if len(factors) not in (0, 1, count):
+        raise IrtoolError(f"{len(factors)} scales do not fit {count} axes")
+    return factors * count if len(factors) == 1 else factors
+
+
+def _scaled(extent: Size, factor: Value) -> Size:
+    known = factor.contents[0] if factor.contents else None
+    if isinstance(known, float) and (known * 64).is_integer() and not isinstance(extent, int):
+        return extent * int(known * 64) // 64  # the float32 product is exact
+    return prim.size_of(prim.cast(_number(extent) * factor, dtype=DType.i32))
+
+
+def _repeats(extent: Size, target: Size, factor: Value | None) -> bool:
+    """Whether each pixel is simply repeated. Only the reciprocal of a power of two is sure to round that way."""
+    times = target // extent
+    return (
+        times in (1, 2, 4, 8, 16, 32) and target == extent * times and (factor is None or factor.contents == (times,))
+    )
+
+
+def _repeat(x: Value, axis: int, times: Size) -> Value:
+    spaced = prim.reshape(x, shape=(*x.shape[: axis + 1], 1, *x.shape[axis + 1 :]))
+    repeated = prim.broadcast(spaced, shape=prim.with_size(spaced.shape, axis + 1, times))
+    return prim.reshape(repeated, shape=prim.with_size(x.shape, axis, x.shape[axis] * times))
+
+
+def _step(extent: Size, target: Size, factor: Value | None, align_corners: bool) -> Value:
+    if align_corners:
+        step = _number(extent - 1) / (target - 1)
+    elif factor is None:
+        step = _number(extent) / target
+    else:
+        step = 1.0 / factor
+    return prim.where(_number(target, DType.i32) > 1, step, 0.0)
+
+
+def _sources(target: Size, step: Value, centred: bool) -> Value:
+    index = positions(target, 0, 1, DType.f32)
+    return (index + 0.5) * step - 0.5 if centred else index * step
+
+
+def _pixels(x: Value, axis: int, index: Value) -> Value:
+    index = prim.clamp(prim.cast(index, dtype=DType.i32), 0, x.shape[axis] - 1)
+    return prim.take(x, index, axis=axis, checked=False)
+
+
+def _nearest(x: Value, axis: int, target: Size, step: Value, align_corners: bool) -> Value:
+    source = _sources(target, step, centred=False)
+    return _pixels(x, axis, prim.round(source) if align_corners else source)
+
+
+def _blend(x: Value, axis: int, taps: Sequence[tuple[Value, Value]]) -> Value:
+    terms = [
+        _pixels(x, axis, index) * prim.along(prim.convert(weight, x.dtype), axis, x.rank) for index, weight in taps
+    ]
+    return functools.reduce(prim.add, terms)
+
+
+def _linear(x: Value, axis: int, source: Value) -> Value:
+    source = prim.maximum(source, 0)
+    low = prim.floor(source)
+    return _blend(x, axis, [(low, 1.0 - (source - low)), (low + 1.0, source - low)])
+
+
+def _cubic(x: Value, axis: int, source: Value) -> Value:
+    def near(d: Value) -> Value:
+        return (d * (_CUBIC + 2) - (_CUBIC + 3)) * d * d + 1.0
+
+    def far(d: Value) -> Value:
+        return ((d * _CUBIC - 5 * _CUBIC) * d + 8 * _CUBIC) * d - 4 * _CUBIC
+
+    low = prim.floor(source)
+    part = source - low
+    weights = far(part + 1.0), near(part), near(1.0 - part), far(2.0 - part)
+    return _blend(x, axis, [(low + float(offset), weight) for offset, weight in enumerate(weights, -1)])
+
+
+nearest_interp = _interpolation("nearest", (4, 5))
+linear_interp = _interpolation("linear", (3,))
+bilinear_interp = _interpolation("bilinear", (4,))
+trilinear_interp = _interpolation("trilinear", (5,))
+bicubic_interp = _interpolation("bicubic", (4,))

@@ -1,0 +1,12 @@
+"""Primitive ops: what `pd` ops decompose into, and all that a backend has to implement.
+
+Operands are never converted implicitly. Where two symbolic sizes must be equal but cannot be proved so,
+building the op also builds a `prim.require`, which is checked when the program runs.
+"""
+
+from .contraction import *
+from .pointwise import *
+from .reduce import *
+from .requirements import *
+from .sources import *
+from .views import *

@@ -1,0 +1,79 @@
+"""Matrix products and sliding windows. Channels come last, and so does the contracted axis of a weight."""
+
+from collections.abc import Sequence
+
+from ..core import Value
+from ..errors import IrtoolError
+from ..opdef import Family, primitive
+from ..sizes import Size
+from ..types import FLOATS, NUMBERS, TensorType
+from .requirements import check_dtype, check_shape, require_equal, static
+
+
+@primitive(Family.CONTRACTION)
+def matmul(x: Value, y: Value) -> TensorType:
+    """`[..., M, K]` times `[..., N, K]` gives `[..., M, N]`. Either `y` is a matrix, or the batch axes are equal."""
+    check_dtype("matmul", x.dtype, NUMBERS)
+    complaint = f"cannot multiply the rows of {x.type} by the rows of {y.type}"
+    if x.dtype is not y.dtype or x.rank < 2 or y.rank not in (2, x.rank):
+        raise IrtoolError(complaint)
+    require_equal(x.shape[-1], y.shape[-1], complaint)
+    for a, b in zip(x.shape, y.shape[:-2]):
+        require_equal(a, b, complaint)
+    return TensorType(x.dtype, (*x.shape[:-1], y.shape[-2]))
+
+
+@primitive(Family.CONTRACTION)
+def conv(
+    x: Value,
+    weight: Value,
+    *,
+    size: Sequence[Size],
+    strides: Sequence[int],
+    padding: Sequence[Size],
+    dilations: Sequence[int],
+    spread: Sequence[int],
+    groups: int = 1,
+) -> TensorType:
+    """Correlate `x[N, *spatial, C]` with `weight[O, *window, C / groups]`, giving `[N, *size, O]`.
+
+    Along each axis, output `o` and tap `t` read position `(o*stride + t*dilation - padding) / spread`, and read
+    zero if that is outside `x` or not whole. A `spread` above 1 makes it a transposed convolution.
+    """
+    check_dtype("a convolution", x.dtype, FLOATS)
+    _check_window(x, size, padding, strides, dilations, spread)
+    if weight.dtype is not x.dtype or weight.rank != x.rank:
+        raise IrtoolError(f"cannot convolve {x.type} with a filter {weight.type}")
+    filters, *_, channels = (static(each, "the shape of a filter") for each in weight.shape)
+    if groups < 1 or filters % groups:
+        raise IrtoolError(f"{filters} filters do not divide into {groups} groups")
+    require_equal(
+        x.shape[-1], channels * groups, f"the filter takes {channels * groups} channels, but got {x.shape[-1]}"
+    )
+    return TensorType(x.dtype, (x.shape[0], *size, filters))
+
+
+@primitive(Family.WINDOW)
+def pool(
+    x: Value,
+    *,
+    combine: str,
+    window: Sequence[int],
+    size: Sequence[Size],
+    strides: Sequence[int],
+    padding: Sequence[Size],
+) -> TensorType:
+    """The "sum" or "max" of each window of `x[N, *spatial, C]`, placed as for `conv`. Padding takes no part."""
+    check_dtype("pooling", x.dtype, FLOATS)
+    _check_window(x, size, padding, strides, window)
+    if combine not in ("sum", "max"):
+        raise IrtoolError(f"a pool combines by sum or max, not '{combine}'")
+    return TensorType(x.dtype, (x.shape[0], *size, x.shape[-1]))
+
+
+def _check_window(x: Value, size: Sequence[Size], padding: Sequence[Size], *steps: Sequence[int]) -> None:
+    check_shape(size)
+    if x.rank < 3 or any(len(each) != x.rank - 2 for each in (size, padding, *steps)):
+        raise IrtoolError(f"a window over {len(size)} axes does not fit {x.type}")
+    if any(step < 1 for each in steps for step in each) or not all(isinstance(each, Size) for each in padding):
+        raise IrtoolError("strides, dilations and windows must be positive, and paddings whole")

@@ -1,0 +1,95 @@
+"""A whole program: its body, the names of its outputs, and its weights."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+import attrs
+
+from .builtin import yield_values
+from .core import Block, Op, Value
+from .errors import IrtoolError
+from .opdef import Builder, SymbolSupply
+from .printer import print_program
+from .types import Array, TensorType, format_shape
+
+
+class Weights:
+    """Arrays by name, each read from its file only when it is asked for."""
+
+    def __init__(self, loaders: Mapping[str, Callable[[], Array]] | None = None, hint: str = "") -> None:
+        self._loaders = dict(loaders or {})
+        self._hint = hint
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._loaders
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._loaders)
+
+    def require(self, name: str) -> None:
+        if name not in self._loaders:
+            raise IrtoolError(f"the weight '{name}' has no value" + (f": {self._hint}" if self._hint else ""))
+
+    def __getitem__(self, name: str) -> Array:
+        self.require(name)
+        return self._loaders[name]()
+
+    def __setitem__(self, name: str, array: Array) -> None:
+        self._loaders[name] = lambda: array
+
+    def __delitem__(self, name: str) -> None:
+        del self._loaders[name]
+
+    def checked(self, name: str, type: TensorType) -> Array:
+        array = self[name]
+        if array.dtype != type.dtype.value or array.shape != type.shape:
+            raise IrtoolError(f"the weight '{name}' is {array.dtype}{format_shape(array.shape)}, but must be {type}")
+        return array
+
+    def copy(self) -> Weights:
+        return Weights(self._loaders, self._hint)
+
+
+@attrs.define(eq=False, repr=False)
+class Program:
+    """A function from named inputs to named outputs. `str(program)` is its text form.
+
+    `sources` are the files that it was read from, which irtool will not write over.
+    """
+
+    body: Block
+    output_names: tuple[str, ...]
+    weights: Weights = attrs.field(factory=Weights)
+    symbols: SymbolSupply = attrs.field(factory=SymbolSupply)
+    sources: tuple[Path, ...] = ()
+
+    @classmethod
+    def build(cls, inputs: Mapping[str, TensorType], body: Callable[..., Mapping[str, Value]]) -> Program:
+        """Call `body` with one value for each input, and make a program of the ops that it builds."""
+        block, symbols = Block(Value(type, name=name) for name, type in inputs.items()), SymbolSupply()
+        with Builder(block, symbols):
+            outputs = body(*block.arguments)
+            yield_values(tuple(outputs.values()))
+        return cls(block, tuple(outputs), symbols=symbols)
+
+    def __str__(self) -> str:
+        return print_program(self.body, self.output_names)
+
+    def __repr__(self) -> str:
+        return f"<program ({', '.join(self.inputs)}) -> ({', '.join(self.output_names)})>"
+
+    @property
+    def inputs(self) -> dict[str, Value]:
+        return {str(value.name): value for value in self.body.arguments}
+
+    @property
+    def outputs(self) -> dict[str, Value]:
+        return dict(zip(self.output_names, self.body.outputs))
+
+    def builder(self, before: Op) -> Builder:
+        """A context in which new ops go in front of `before`, and take its location."""
+        if before.block is None:
+            raise IrtoolError(f"{before.name} is no longer in a program")
+        return Builder(before.block, self.symbols, before=before, location=before.location)

@@ -1,0 +1,127 @@
+"""Builds a program anew, op by op, inferring every type again.
+
+This is how a program is copied, decomposed, or given other input shapes. Fused regions are dissolved.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from . import sizes
+from .builtin import FUSION, IF, PARAMETER, WHILE, YIELD, if_else, parameter, while_loop, yield_values
+from .core import Block, Op, Value, map_arguments
+from .errors import IrtoolError
+from .opdef import Builder, SymbolSupply, as_tuple, current_builder
+from .program import Program
+from .sizes import Expr, Size
+from .types import TensorType, format_shape
+
+# Given an old op and its new arguments, builds what replaces it, or returns None to have it copied.
+Visitor = Callable[[Op, dict[str, Any]], Value | None]
+
+
+def rebuild(
+    program: Program,
+    *,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    inline: bool = False,
+    visit: Visitor | None = None,
+) -> Program:
+    """A new program, with the inputs in `shapes` pinned, and with composites decomposed if `inline`."""
+    rebuilder = _Rebuilder(visit)
+    rebuilder.sizes.update(bind_inputs(program, shapes or {}))
+    body = Block(
+        Value(TensorType(value.dtype, tuple(map(rebuilder.translate, value.shape))), name=value.name)
+        for value in program.body.arguments
+    )
+    with Builder(body, SymbolSupply(), inline=inline) as builder:
+        yield_values(rebuilder.block(program.body, *body.arguments))
+    return Program(body, program.output_names, program.weights.copy(), builder.symbols, program.sources)
+
+
+def rebuild_in_place(program: Program, *, inline: bool = False, visit: Visitor | None = None) -> None:
+    rebuilt = rebuild(program, inline=inline, visit=visit)
+    program.body, program.symbols = rebuilt.body, rebuilt.symbols
+
+
+def pin(program: Program, shapes: Mapping[str, Sequence[int]]) -> Program:
+    """A copy in which these inputs have these shapes."""
+    bind_inputs(program, shapes := {name: tuple(map(int, shape)) for name, shape in shapes.items()})
+    try:
+        return rebuild(program, shapes=shapes)
+    except IrtoolError as error:
+        given = ", ".join(f"{name}{format_shape(tuple(shape))}" for name, shape in shapes.items())
+        raise IrtoolError(f"the program cannot take inputs of the shapes {given}: {error}") from error
+
+
+def bind_inputs(program: Program, shapes: Mapping[str, Sequence[int]]) -> dict[str, int]:
+    """The values that inputs of these shapes give to the program's symbols."""
+    inputs = program.inputs
+    values: dict[str, int] = {}
+    for name, shape in shapes.items():
+        if name not in inputs:
+            raise IrtoolError(f"the program has no input '{name}'; its inputs are {', '.join(inputs) or 'none'}")
+        declared = inputs[name].shape
+        wanted = [values.setdefault(n.text, given) if isinstance(n, Expr) else n for n, given in zip(declared, shape)]
+        if len(declared) != len(shape) or wanted != list(shape) or any(size < 0 for size in shape):
+            raise IrtoolError(
+                f"the input '{name}' has the shape {format_shape(tuple(shape))}, "
+                f"but the program takes {format_shape(declared)}"
+            )
+    return values
+
+
+class _Rebuilder:
+    def __init__(self, visit: Visitor | None) -> None:
+        self.visit = visit
+        self.values: dict[Value, Value] = {}
+        self.sizes: dict[str, Size] = {}
+
+    def translate(self, leaf: Any) -> Any:
+        if isinstance(leaf, Value):
+            return self.values[leaf]
+        return sizes.substitute(leaf, self.sizes) if isinstance(leaf, Expr) and self.sizes else leaf
+
+    def block(self, block: Block, *arguments: Value) -> list[Value]:
+        builder = current_builder()
+        outer = builder.location
+        self.values.update(zip(block.arguments, arguments))
+        for op in block:
+            if op.definition is YIELD:
+                break
+            builder.location = op.location
+            results = self.op(op, map_arguments(op.arguments, self.translate))
+            self.values.update(zip(op.results, results))
+            self.follow_symbols(op, results)
+            for old, new in zip(op.results, results):
+                new.name = new.name or old.name
+        builder.location = outer
+        return [self.values[value] for value in block.outputs]
+
+    def op(self, op: Op, arguments: dict[str, Any]) -> Sequence[Value]:
+        if op.definition is PARAMETER:
+            return [parameter(op["name"], op.result.type)]
+        if op.definition is FUSION:
+            return self.block(op.regions[0], *arguments["inputs"])
+        if op.definition is IF:
+            then, otherwise = op.regions
+            return if_else(arguments["condition"], lambda: self.block(then), lambda: self.block(otherwise))
+        if op.definition is WHILE:
+
+            def body(*carried: Value) -> list[Value]:
+                self.follow_symbols(op, carried)
+                return self.block(op.regions[0], *carried)
+
+            return while_loop(arguments["condition"], arguments["carried"], body)
+        if self.visit and (replacement := self.visit(op, arguments)) is not None:
+            return [replacement]
+        builder = current_builder()
+        drawn = len(builder.symbols.drawn)
+        results = as_tuple(builder.apply(op.definition, arguments))
+        self.sizes.update(zip(map(str, op.symbols), builder.symbols.drawn[drawn:]))
+        return results
+
+    def follow_symbols(self, op: Op, results: Sequence[Value]) -> None:
+        for old, new in zip(op.results, results) if op.symbols else ():
+            self.sizes.update((str(a), b) for a, b in zip(old.shape, new.shape) if a in op.symbols)

@@ -1,0 +1,175 @@
+"""What each primitive computes, in plain NumPy.
+
+Constant folding and the NumPy backend both run these. A kernel takes its op's arguments, with arrays for values
+and integers for sizes.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from . import pd, prim
+from .errors import IrtoolError
+from .opdef import Family, OpDef, as_tuple
+from .types import Array, DType
+
+Kernel = Callable[..., Any]
+KERNELS: dict[OpDef[..., Any], Kernel] = {}
+
+
+def evaluate(
+    definition: OpDef[..., Any], arguments: dict[str, Any], dtypes: Sequence[DType], kernel: Kernel | None = None
+) -> list[Array]:
+    kernel = kernel or KERNELS[definition]
+    with np.errstate(all="ignore"):
+        if definition.family is Family.POINTWISE:
+            results = kernel(*_with_typed_literals(list(arguments.values())))
+        else:
+            results = kernel(**arguments)
+        return [np.asarray(result, dtype.value) for result, dtype in zip(as_tuple(results), dtypes)]
+
+
+def _with_typed_literals(operands: list[Any]) -> list[Any]:
+    """A literal has the dtype of the last tensor, which for `where` is not the condition."""
+    dtype = next(operand.dtype for operand in reversed(operands) if isinstance(operand, np.ndarray))
+    return [np.asarray(each).astype(dtype) if isinstance(each, int | float) else each for each in operands]
+
+
+def _kernel(definition: OpDef[..., Any]) -> Callable[[Kernel], Kernel]:
+    return lambda kernel: KERNELS.setdefault(definition, kernel)
+
+
+def widened(x: Array) -> Array:
+    return x.astype("float32") if x.dtype == "float16" else x
+
+
+def _limits(x: Array) -> tuple[float, float]:
+    return DType(x.dtype.name).limits
+
+
+def _checking_divisor(divide: Kernel) -> Kernel:
+    def kernel(x: Array, y: Array) -> Any:
+        if y.dtype.kind != "f" and x.size and not y.all():
+            raise IrtoolError("integer division by zero")
+        return divide(x, y)
+
+    return kernel
+
+
+def _reducer(ufunc: np.ufunc, initial: Callable[[Array], float]) -> Kernel:
+    return lambda x, axes: ufunc.reduce(widened(x), axes, keepdims=True, initial=initial(x))
+
+
+KERNELS.update({
+    prim.neg: np.negative, prim.abs: np.abs, prim.bit_not: np.invert, prim.sqrt: np.sqrt,
+    prim.exp: np.exp, prim.expm1: np.expm1, prim.log: np.log, prim.log1p: np.log1p,
+    prim.sin: np.sin, prim.cos: np.cos, prim.tan: np.tan,
+    prim.asin: np.arcsin, prim.acos: np.arccos, prim.atan: np.arctan, prim.atan2: np.arctan2,
+    prim.sinh: np.sinh, prim.cosh: np.cosh, prim.tanh: np.tanh,
+    prim.asinh: np.arcsinh, prim.acosh: np.arccosh, prim.atanh: np.arctanh,
+    prim.floor: np.floor, prim.ceil: np.ceil, prim.trunc: np.trunc,
+    prim.add: np.add, prim.sub: np.subtract, prim.mul: np.multiply, prim.div: np.divide, prim.pow: np.power,
+    prim.floordiv: _checking_divisor(np.floor_divide), prim.mod: _checking_divisor(np.mod),
+    prim.maximum: np.maximum, prim.minimum: np.minimum,
+    prim.bit_and: np.bitwise_and, prim.bit_or: np.bitwise_or, prim.bit_xor: np.bitwise_xor,
+    prim.eq: np.equal, prim.ne: np.not_equal, prim.lt: np.less, prim.le: np.less_equal, prim.where: np.where,
+    prim.erf: np.vectorize(math.erf, otypes=[float]),
+    prim.round: lambda x: np.trunc(x) + np.copysign(np.abs(x - np.trunc(x)) >= 0.5, x),
+    prim.cast: lambda x, dtype: x.astype(dtype.value),
+    prim.full: lambda value, shape, dtype: np.full(shape, dtype.convert(value), dtype.value),
+    prim.constant: lambda values, shape, dtype: np.array([*map(dtype.convert, values)], dtype.value).reshape(shape),
+    prim.reshape: lambda x, shape: x.reshape(shape),
+    prim.transpose: lambda x, perm: x.transpose(perm),
+    prim.broadcast: lambda x, shape: np.broadcast_to(x, shape),
+    prim.concat: lambda xs, axis: np.concatenate(xs, axis),
+    prim.reduce_prod: _reducer(np.multiply, lambda x: 1),
+    prim.reduce_max: _reducer(np.maximum, lambda x: _limits(x)[0]),
+    prim.reduce_min: _reducer(np.minimum, lambda x: _limits(x)[1]),
+    prim.cumsum: lambda x, axis: np.cumsum(widened(x), axis),
+    prim.cumprod: lambda x, axis: np.cumprod(widened(x), axis),
+    prim.matmul: lambda x, y: widened(x) @ widened(y).swapaxes(-1, -2),
+    pd.nonzero: lambda condition: np.argwhere(condition),
+})  # fmt: skip
+
+
+@_kernel(prim.reduce_sum)
+def _sum(x: Array, axes: tuple[int, ...]) -> Any:
+    # NumPy adds one by one along an outer axis, which loses digits in float32.
+    return x.sum(axes, dtype="float64" if x.dtype.kind == "f" else None, keepdims=True)
+
+
+@_kernel(prim.iota)
+def _iota(shape: tuple[int, ...], axis: int, dtype: DType) -> Array:
+    positions = np.arange(shape[axis]).astype(dtype.value)
+    return np.broadcast_to(positions.reshape(-1, *[1] * (len(shape) - axis - 1)), shape)
+
+
+@_kernel(prim.slice)
+def _slice(x: Array, axis: int, start: int, size: int, step: int) -> Array:
+    stop = start + size * step
+    part = slice(start, stop if stop >= 0 else None, step) if size else slice(0)
+    return x[(*[slice(None)] * axis, part)]
+
+
+@_kernel(prim.pad)
+def _pad(x: Array, axis: int, before: int, after: int, value: float) -> Array:
+    widths = [(before, after) if each == axis else (0, 0) for each in range(x.ndim)]
+    return np.pad(x, widths, constant_values=np.array(DType(x.dtype.name).convert(value), x.dtype))
+
+
+@_kernel(prim.take)
+def _take(x: Array, index: Array, axis: int, checked: bool) -> Any:
+    outside = (index < 0) | (index >= x.shape[axis])
+    if outside.any():
+        raise IrtoolError(f"the index {index[outside].flat[0]} is outside an axis of size {x.shape[axis]}")
+    return x.take(index, axis)
+
+
+def window_taps(
+    x: Array,
+    fill: float,
+    window: Sequence[int],
+    size: Sequence[int],
+    strides: Sequence[int],
+    padding: Sequence[int],
+    dilations: Sequence[int],
+    spread: Sequence[int],
+) -> Iterator[tuple[tuple[int, ...], Array]]:
+    """For each tap of a window, the `[N, *size, C]` view of what it reads."""
+    reach = [max((n - 1) * s + (k - 1) * d + 1, 0) for n, s, k, d in zip(size, strides, window, dilations)]
+    canvas = x
+    if any(padding) or any(gap > 1 for gap in spread) or any(a > b for a, b in zip(reach, x.shape[1:])):
+        canvas = np.full((len(x), *reach, x.shape[-1]), fill, x.dtype)
+        source, target = [], []
+        for extent, room, offset, gap in zip(x.shape[1:], reach, padding, spread):
+            first = max(-(offset // gap), 0)
+            count = max(min(extent, (room - 1 - offset) // gap + 1) - first, 0)
+            source.append(slice(first, first + count))
+            target.append(slice(offset + first * gap, offset + (first + count) * gap, gap))
+        canvas[:, *target] = x[:, *source]
+    for tap in itertools.product(*map(range, window)):
+        yield tap, canvas[:, *(slice(t * d, t * d + n * s, s) for t, d, n, s in zip(tap, dilations, size, strides))]
+
+
+@_kernel(prim.conv)
+def _conv(x: Array, weight: Array, groups: int, **geometry: Any) -> Array:
+    x, weight = widened(x), widened(weight)
+    filters, *window, channels = weight.shape
+    total = np.zeros((len(x), *geometry["size"], groups, filters // groups), x.dtype)
+    for tap, view in window_taps(x, 0, window, **geometry):
+        grouped = view.reshape(*view.shape[:-1], groups, channels)
+        total += np.einsum("...gc,goc->...go", grouped, weight[:, *tap].reshape(groups, -1, channels))
+    return total.reshape(*total.shape[:-2], filters)
+
+
+@_kernel(prim.pool)
+def _pool(x: Array, combine: str, window: tuple[int, ...], **geometry: Any) -> Array:
+    ufunc, identity = (np.add, 0.0) if combine == "sum" else (np.maximum, -math.inf)
+    x, ones = widened(x), [1] * len(window)
+    total = np.full((len(x), *geometry["size"], x.shape[-1]), identity, x.dtype)
+    for _, view in window_taps(x, identity, window, dilations=ones, spread=ones, **geometry):
+        ufunc(total, view, out=total)
+    return total

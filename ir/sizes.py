@@ -1,0 +1,356 @@
+"""Integer expressions, for tensor sizes and for loop indices.
+
+A `Size` is an `int` when it is known and an `Expr` otherwise. An `Expr` is a polynomial over symbols and over
+`//`, `%`, `min` and `max`, kept in a canonical form so that `==` proves equality (though `!=` proves nothing).
+Division rounds down, and `x // 0` is 0.
+
+A symbol's name gives its range. `s0, s1, ...` are sizes that depend on data and may be zero, `v0, v1, ...` are
+integers read from data and may be negative, and any other name is a size of an input, taken to be at least 1.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TypeAlias
+
+Interval: TypeAlias = tuple[float, float]
+_FROM_DATA = re.compile(r"[sv]\d+")
+
+
+class Symbol:
+    """A named integer. With an `extent` it is a loop index in `range(extent)`."""
+
+    __slots__ = ("bounds", "extent", "from_data", "text")
+
+    def __init__(self, name: str, extent: Size | None = None) -> None:
+        self.text = name
+        self.extent = extent
+        self.from_data = extent is None and _FROM_DATA.fullmatch(name) is not None
+        self.bounds: Interval
+        if extent is not None:
+            self.bounds = (0, max(bounds(extent)[1] - 1, 0))
+        elif self.from_data:
+            self.bounds = (0 if name[0] == "s" else -math.inf, math.inf)
+        else:
+            self.bounds = (1, math.inf)
+
+
+class Call:
+    """`//`, `%`, `min` or `max` of two sizes, where it does not simplify."""
+
+    __slots__ = ("bounds", "left", "operator", "right", "text")
+
+    def __init__(self, operator: str, left: Size, right: Size) -> None:
+        self.operator, self.left, self.right = operator, left, right
+        if operator in ("min", "max"):
+            self.text = f"{operator}({left}, {right})"
+        else:
+            self.text = f"{_grouped(left)}{operator}{_grouped(right)}"
+        self.bounds: Interval = _call_bounds(operator, bounds(left), bounds(right))
+
+
+Atom: TypeAlias = Symbol | Call
+Term: TypeAlias = tuple[int, tuple[Atom, ...]]
+
+
+class Expr:
+    """A sum of terms, each an integer times a product of atoms. Never a constant: that is an `int`."""
+
+    __slots__ = ("terms", "text")
+
+    def __init__(self, terms: tuple[Term, ...]) -> None:
+        self.terms = terms
+        self.text = format_terms(terms, _factor_text) if self.atom is None else self.atom.text
+
+    @property
+    def atom(self) -> Atom | None:
+        """The atom, if the expression is nothing more."""
+        coefficient, atoms = self.terms[0]
+        return atoms[0] if len(self.terms) == 1 and coefficient == 1 and len(atoms) == 1 else None
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Expr) and self.text == other.text
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+    def __add__(self, other: Size) -> Size:
+        return _sum((*self.terms, *terms(other))) if isinstance(other, int | Expr) else NotImplemented
+
+    def __mul__(self, other: Size) -> Size:
+        if not isinstance(other, int | Expr):
+            return NotImplemented
+        return _sum((a * b, xs + ys) for a, xs in self.terms for b, ys in terms(other))
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Size:
+        return self * -1
+
+    def __sub__(self, other: Size) -> Size:
+        return self + -other
+
+    def __rsub__(self, other: Size) -> Size:
+        return -self + other
+
+    def __floordiv__(self, other: Size) -> Size:
+        return floordiv(self, other)
+
+    def __rfloordiv__(self, other: Size) -> Size:
+        return floordiv(other, self)
+
+    def __mod__(self, other: Size) -> Size:
+        return mod(self, other)
+
+    def __rmod__(self, other: Size) -> Size:
+        return mod(other, self)
+
+
+Size: TypeAlias = int | Expr
+Shape: TypeAlias = tuple[Size, ...]
+
+
+def symbol(name: str, extent: Size | None = None) -> Expr:
+    return from_atom(Symbol(name, extent))
+
+
+def from_atom(atom: Atom) -> Expr:
+    return Expr(((1, (atom,)),))
+
+
+def terms(size: Size) -> tuple[Term, ...]:
+    return size.terms if isinstance(size, Expr) else ((size, ()),)
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    total: Size = 1
+    for size in sizes:
+        total = total * size
+    return total
+
+
+def ceildiv(size: Size, divisor: Size) -> Size:
+    return floordiv(size + divisor - 1, divisor)
+
+
+def floordiv(size: Size, divisor: Size) -> Size:
+    if divisor == 0:
+        return 0
+    if isinstance(size, int) and isinstance(divisor, int):
+        return size // divisor
+    whole, rest = _split_multiples(size, divisor)
+    if _is_below(rest, divisor):
+        return whole
+    if bounds(divisor)[0] >= 0:
+        for coefficient, atoms in terms(rest):
+            inner = atoms[0] if coefficient == 1 and len(atoms) == 1 else None
+            if isinstance(inner, Call) and inner.operator == "//" and isinstance(rest - from_atom(inner), int):
+                if bounds(inner.right)[0] < 0:
+                    break
+                return whole + floordiv(inner.left + (rest - from_atom(inner)) * inner.right, inner.right * divisor)
+    if isinstance(divisor, int) and divisor > 0:
+        common = math.gcd(divisor, *(coefficient for coefficient, atoms in terms(rest) if atoms))
+        if common > 1:
+            return whole + floordiv(_sum((c // common, atoms) for c, atoms in terms(rest)), divisor // common)
+    return whole + from_atom(Call("//", rest, divisor))
+
+
+def mod(size: Size, divisor: Size) -> Size:
+    if divisor == 0:
+        return size
+    if isinstance(size, int) and isinstance(divisor, int):
+        return size % divisor
+    _, rest = _split_multiples(size, divisor)
+    if _is_below(rest, divisor):
+        return rest
+    inner = rest.atom if isinstance(rest, Expr) else None
+    if isinstance(inner, Call) and inner.operator == "%" and _split_multiples(inner.right, divisor)[1] == 0:
+        return mod(inner.left, divisor)
+    return from_atom(Call("%", rest, divisor))
+
+
+def minimum(a: Size, b: Size) -> Size:
+    return b if at_least(a, b) else a if at_least(b, a) else from_atom(Call("min", *sorted((a, b), key=str)))
+
+
+def maximum(a: Size, b: Size) -> Size:
+    return a if at_least(a, b) else b if at_least(b, a) else from_atom(Call("max", *sorted((a, b), key=str)))
+
+
+OPERATORS: dict[str, Callable[[Size, Size], Size]] = {"//": floordiv, "%": mod, "min": minimum, "max": maximum}
+
+
+def at_least(a: Size, b: Size) -> bool:
+    """Whether `a >= b` can be proved."""
+    return bounds(a - b)[0] >= 0
+
+
+def bounds(size: Size) -> Interval:
+    if isinstance(size, int):
+        return size, size
+    low = high = 0.0
+    for coefficient, atoms in size.terms:
+        term: Interval = (coefficient, coefficient)
+        for atom in atoms:
+            corners = [a * b if a and b else 0 for a in term for b in atom.bounds]
+            term = min(corners), max(corners)
+        low, high = low + term[0], high + term[1]
+    return low, high
+
+
+def symbols(size: Size) -> Iterator[Symbol]:
+    for _, atoms in terms(size):
+        for atom in atoms:
+            if isinstance(atom, Symbol):
+                yield atom
+            else:
+                yield from symbols(atom.left)
+                yield from symbols(atom.right)
+
+
+def depends_on_data(size: Size) -> bool:
+    """Whether the shapes of the program's inputs are not enough to compute it."""
+    return any(each.from_data for each in symbols(size))
+
+
+def substitute(size: Size, values: Mapping[str, Size]) -> Size:
+    if isinstance(size, int):
+        return size
+    total: Size = 0
+    for coefficient, atoms in size.terms:
+        term: Size = coefficient
+        for atom in atoms:
+            if isinstance(atom, Call):
+                term = term * OPERATORS[atom.operator](substitute(atom.left, values), substitute(atom.right, values))
+            else:
+                term = term * (values[atom.text] if atom.text in values else from_atom(atom))
+        total = total + term
+    return total
+
+
+def evaluate(size: Size, values: Mapping[str, int]) -> int:
+    result = substitute(size, values)
+    if not isinstance(result, int):
+        raise KeyError(f"no value for a symbol of {result}")
+    return result
+
+
+def format_terms(terms: Iterable[Term], factor: Callable[[Atom], str]) -> str:
+    text = ""
+    for coefficient, atoms in terms:
+        factors = [str(abs(coefficient))] if abs(coefficient) != 1 or not atoms else []
+        sign = ("-" if coefficient < 0 else "") if not text else " - " if coefficient < 0 else " + "
+        text += sign + "*".join(factors + [factor(atom) for atom in atoms])
+    return text
+
+
+def _factor_text(atom: Atom) -> str:
+    return f"({atom.text})" if isinstance(atom, Call) and atom.operator in ("//", "%") else atom.text
+
+
+def _grouped(size: Size) -> str:
+    if isinstance(size, int):
+        return str(size) if size >= 0 else f"({size})"
+    return f"({size})" if size.atom is None else _factor_text(size.atom)
+
+
+def _sum(parts: Iterable[Term]) -> Size:
+    merged: dict[tuple[str, ...], Term] = {}
+    for coefficient, atoms in parts:
+        ordered = tuple(sorted(atoms, key=lambda atom: atom.text))
+        key = tuple(atom.text for atom in ordered)
+        merged[key] = (coefficient + merged[key][0] if key in merged else coefficient, ordered)
+    kept = tuple(merged[key] for key in sorted(merged, key=lambda key: (not key, key)) if merged[key][0])
+    if not kept:
+        return 0
+    return Expr(kept) if kept[0][1] else kept[0][0]
+
+
+def _split_multiples(size: Size, divisor: Size) -> tuple[Size, Size]:
+    """`(whole, rest)` such that `size == whole * divisor + rest`."""
+    if size == divisor:
+        return 1, 0
+    if len(terms(divisor)) > 1:
+        return _divide_by_sum(size, divisor)
+    ((step, factors),) = terms(divisor)
+    whole: list[Term] = []
+    rest: list[Term] = []
+    for coefficient, atoms in terms(size):
+        others = _without(atoms, factors)
+        if not atoms and not factors:
+            whole.append((coefficient // step, ()))
+            rest.append((coefficient % step, ()))
+        elif others is not None and coefficient % step == 0:
+            whole.append((coefficient // step, others))
+        else:
+            rest.append((coefficient, atoms))
+    return _sum(whole), _sum(rest)
+
+
+def _divide_by_sum(size: Size, divisor: Size) -> tuple[Size, Size]:
+    """Long division of polynomials, used only where it leaves no remainder."""
+
+    def leading(of: Size) -> Term:
+        return min(terms(of), key=lambda term: (-len(term[1]), [atom.text for atom in term[1]]))
+
+    step, factors = leading(divisor)
+    whole: Size = 0
+    rest = size
+    while rest != 0:
+        coefficient, atoms = leading(rest)
+        others = _without(atoms, factors)
+        if others is None or coefficient % step:
+            return 0, size
+        part = _sum([(coefficient // step, others)])
+        whole, rest = whole + part, rest - part * divisor
+    return whole, 0
+
+
+def _without(atoms: tuple[Atom, ...], factors: tuple[Atom, ...]) -> tuple[Atom, ...] | None:
+    remaining = list(atoms)
+    for factor in factors:
+        match = next((atom for atom in remaining if atom.text == factor.text), None)
+        if match is None:
+            return None
+        remaining.remove(match)
+    return tuple(remaining)
+
+
+def _is_below(size: Size, limit: Size) -> bool:
+    """Whether `0 <= size < limit` can be proved."""
+    return size == 0 or (bounds(size)[0] >= 0 and (at_least(limit - 1, size) or at_least(limit - 1, _largest(size))))
+
+
+def _largest(size: Size) -> Size:
+    """An upper bound in which loop indices and remainders stand at their last value."""
+
+    def last(atom: Atom) -> Size:
+        if isinstance(atom, Symbol) and atom.extent is not None:
+            return atom.extent - 1
+        if isinstance(atom, Call) and atom.operator == "%" and bounds(atom.right)[0] >= 1:
+            return atom.right - 1
+        return from_atom(atom)
+
+    total: Size = 0
+    for coefficient, atoms in terms(size):
+        grows = coefficient > 0 and all(atom.bounds[0] >= 0 for atom in atoms)
+        total = total + coefficient * product(map(last if grows else from_atom, atoms))
+    return total
+
+
+def _call_bounds(operator: str, left: Interval, right: Interval) -> Interval:
+    if operator in ("min", "max"):
+        pick = min if operator == "min" else max
+        return pick(left[0], right[0]), pick(left[1], right[1])
+    if right[0] < 0 or (right[0] == 0 and left[0] < 0):
+        return -math.inf, math.inf
+    if operator == "%":
+        return 0, (right[1] - 1 if right[0] else left[1])
+    corners = [a if math.isinf(a) else a // b for a in left for b in (max(right[0], 1), right[1])]
+    return (min(corners) if right[0] else 0), max(corners)

@@ -1,0 +1,103 @@
+"""Element types and tensor types."""
+
+from __future__ import annotations
+
+import enum
+import math
+import struct
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import attrs
+
+from .sizes import Expr, Shape, Size, product
+
+if TYPE_CHECKING:
+    import numpy.typing
+
+Array: TypeAlias = "numpy.typing.NDArray[Any]"
+Scalar: TypeAlias = bool | int | float | Expr
+
+
+class DType(enum.Enum):
+    """An element type. The value is NumPy's name for it."""
+
+    bool = "bool"
+    u8 = "uint8"
+    i8 = "int8"
+    i16 = "int16"
+    i32 = "int32"
+    i64 = "int64"
+    f16 = "float16"
+    f32 = "float32"
+    f64 = "float64"
+
+    def __repr__(self) -> str:
+        return self.name
+
+    __str__ = __repr__
+
+    @property
+    def itemsize(self) -> int:
+        return 1 if self is DType.bool else int(self.name[1:]) // 8
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The lowest and the highest value, infinities included."""
+        if self in FLOATS:
+            return -math.inf, math.inf
+        if self is DType.bool:
+            return False, True
+        count = 256**self.itemsize
+        return (0, count - 1) if self is DType.u8 else (-count // 2, count // 2 - 1)
+
+    def convert(self, scalar: Scalar) -> Scalar:
+        """The value that a tensor of this type holds for `scalar`. A symbolic size stays as it is."""
+        if isinstance(scalar, Expr):
+            return scalar
+        if self is DType.bool:
+            return scalar != 0
+        if self in FLOATS:
+            code = {2: "<e", 4: "<f", 8: "<d"}[self.itemsize]
+            try:
+                return float(struct.unpack(code, struct.pack(code, scalar))[0])
+            except OverflowError:
+                return math.copysign(math.inf, scalar)
+        low, high = map(int, self.limits)
+        if isinstance(scalar, float) and not low <= scalar <= high:
+            return high if scalar > 0 else low
+        return (int(scalar) - low) % (high - low + 1) + low
+
+
+FLOATS = frozenset({DType.f16, DType.f32, DType.f64})
+INTEGERS = frozenset({DType.u8, DType.i8, DType.i16, DType.i32, DType.i64})
+NUMBERS = FLOATS | INTEGERS
+BITS = INTEGERS | {DType.bool}
+ANY = frozenset(DType)
+LARGEST_FINITE = {DType.f16: 65504.0, DType.f32: 3.4028234663852886e38, DType.f64: 1.7976931348623157e308}
+
+
+@attrs.frozen(repr=False)
+class TensorType:
+    """A dense row-major tensor of known rank, whose sizes may be symbolic."""
+
+    dtype: DType
+    shape: Shape
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}{format_shape(self.shape)}"
+
+    @property
+    def numel(self) -> Size:
+        return product(self.shape)
+
+    @property
+    def nbytes(self) -> Size:
+        return self.numel * self.dtype.itemsize
+
+    @property
+    def is_static(self) -> bool:
+        return all(isinstance(size, int) for size in self.shape)
+
+
+def format_shape(shape: Shape) -> str:
+    return f"[{','.join(map(str, shape))}]"

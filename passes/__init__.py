@@ -1,0 +1,7 @@
+"""Program-to-program transforms. What `__all__` lists is public; the modules are internal."""
+
+from . import batch_norm, buffers, canonicalize, cleanup, decompose, folding, fusion, layout  # noqa: F401 (they register)
+from .manager import register_pass, run_passes
+from .rewrite import pattern, rewrite
+
+__all__ = ["pattern", "register_pass", "rewrite", "run_passes"]

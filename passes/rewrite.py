@@ -1,0 +1,86 @@
+"""The pattern rewrite driver. It owns insertion, use lists, dead ops and the iteration limit."""
+
+import collections
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import attrs
+
+from ..ir.core import Op, Value
+from ..ir.errors import IrtoolError
+from ..ir.opdef import OpDef, as_tuple
+from ..ir.program import Program
+
+Replacement = Value | Sequence[Value] | None
+_REWRITES_PER_OP = 100
+
+
+@attrs.frozen
+class Pattern:
+    name: str
+    definitions: Sequence[OpDef[..., Any]]
+    apply: Callable[[Op], Replacement]
+
+
+def pattern(*definitions: OpDef[..., Any]) -> Callable[[Callable[..., Replacement]], Pattern]:
+    """Make a pattern of a function that has its op's signature, and returns what replaces the op or `None`."""
+    return lambda function: Pattern(function.__name__, definitions, lambda op: function(**op.arguments))
+
+
+def op_pattern(*definitions: OpDef[..., Any]) -> Callable[[Callable[[Op], Replacement]], Pattern]:
+    """Like `pattern`, for a function that takes the op itself."""
+    return lambda function: Pattern(function.__name__, definitions, function)
+
+
+def rewrite(program: Program, patterns: Iterable[Pattern]) -> int:
+    """Apply patterns until none matches, and return how many times one did."""
+    table = collections.defaultdict(list)
+    for each in patterns:
+        for definition in each.definitions:
+            table[definition].append(each)
+    pending = collections.OrderedDict.fromkeys(program.body.walk())
+    limit, count = _REWRITES_PER_OP * len(pending), 0
+    while pending:
+        op, _ = pending.popitem(last=False)
+        for each in table.get(op.definition, ()) if op.block is not None else ():
+            if (touched := _try(program, each, op)) is not None:
+                if (count := count + 1) > limit:
+                    raise IrtoolError(f"rewriting does not settle: the pattern {each.name} still applies", op.location)
+                pending.update(dict.fromkeys(touched))
+                break
+    return count
+
+
+def _try(program: Program, each: Pattern, op: Op) -> list[Op] | None:
+    """The ops to look at again, or `None` if the pattern did not apply."""
+    with program.builder(before=op) as builder:
+        new = as_tuple(each.apply(op))
+    if not new or new == op.results:
+        for unused in reversed(builder.created):
+            unused.erase()
+        return None
+    if op.symbols:
+        raise IrtoolError(f"the pattern {each.name} replaced {op.name}, which defines sizes", op.location)
+    old_types, new_types = [value.type for value in op.results], [value.type for value in new]
+    if old_types != new_types:
+        raise IrtoolError(f"the pattern {each.name} replaced {old_types} with {new_types}", op.location)
+    for old, value in zip(op.results, new):
+        if any(user in builder.created for user in old.users):
+            raise IrtoolError(f"the pattern {each.name} used the result that it replaces", op.location)
+        value.name = value.name or old.name
+        old.replace_with(value)
+    freed = erase_unused([op, *builder.created])
+    return [*builder.created, *(user for value in (*new, *freed) for user in value.users)]
+
+
+def erase_unused(ops: Iterable[Op]) -> list[Value]:
+    """Erase those of `ops` that nothing needs, and what only they needed. Returns the values that lost a user."""
+    stack, freed = list(ops), []
+    while stack:
+        op = stack.pop()
+        if op.block is not None and op.results and not op.symbols and not any(result.users for result in op.results):
+            operands = op.reads()
+            op.erase()
+            freed += operands
+            stack += [value.op for value in operands if value.op is not None]
+    return freed

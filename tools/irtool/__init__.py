@@ -1,0 +1,23 @@
+"""irtool compiles legacy PaddlePaddle programs to an SSA IR and to Triton kernels.
+
+The public API is what `__all__` lists here, in `irtool.ir` and in `irtool.passes`.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from ._api import build, compile, load, save, triton_source
+from .ir import IrtoolError, Program
+
+if TYPE_CHECKING:
+    from .backends.model import Model
+
+__version__ = "0.1.0"
+__all__ = ["IrtoolError", "Model", "Program", "build", "compile", "load", "save", "triton_source"]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "Model":  # it needs NumPy, which translating does without
+        from .backends.model import Model
+
+        return Model
+    raise AttributeError(f"module 'irtool' has no attribute '{name}'")

@@ -1,0 +1,105 @@
+"""Reads and writes the user's files: arrays by name, and outputs that appear whole or not at all."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import IO, Any
+
+from .ir.errors import IrtoolError
+from .ir.types import Array
+
+Content = str | Callable[[IO[bytes]], None]
+
+
+@contextlib.contextmanager
+def explaining_os_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise IrtoolError((error.strerror or str(error)).lower(), error.filename) from error
+
+
+def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
+    sources = [path for path in inputs if path.exists()]
+    for path in outputs:
+        if path.is_dir():
+            raise IrtoolError("this is a folder, and the output needs a file name", path)
+        if path.is_file() and any(path.samefile(source) for source in sources):
+            raise IrtoolError("this is one of the inputs, and irtool will not write over it", path)
+
+
+def write_files(contents: Mapping[Path, Content], inputs: Iterable[Path]) -> None:
+    """No file is replaced until all have been written."""
+    check_outputs(contents, inputs)
+    staged: dict[Path, Path] = {}
+    try:
+        for path, content in contents.items():
+            try:
+                target = draft = path
+                if path.is_file() or not path.exists():  # a pipe or a device cannot be replaced
+                    target = path.resolve()
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    staged[target] = draft = target.with_name(f".irtool-{os.urandom(8).hex()}.tmp")
+                with draft.open("wb") as file:
+                    if isinstance(content, str):
+                        file.write(content.encode())
+                    else:
+                        content(file)
+            except OSError as error:
+                raise IrtoolError(f"cannot write it: {(error.strerror or str(error)).lower()}", path) from error
+        with explaining_os_errors():
+            for target, draft in staged.items():
+                draft.replace(target)
+    finally:
+        for draft in staged.values():
+            draft.unlink(missing_ok=True)
+
+
+def npz_content(arrays: Iterable[tuple[str, Array]]) -> Content:
+    """Unlike `numpy.savez`, this takes any name, and needs only one array in memory at a time."""
+
+    def write(file: IO[bytes]) -> None:
+        import zipfile
+
+        import numpy as np
+
+        with zipfile.ZipFile(file, "w") as archive:
+            for name, array in arrays:
+                with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                    np.lib.format.write_array(member, array, allow_pickle=False)
+
+    return write
+
+
+def index_npz(path: Path) -> dict[str, Callable[[], Array]]:
+    """A loader for each array of an .npz file."""
+    import zipfile
+
+    with _reading_npz(path), zipfile.ZipFile(path) as archive:
+        members = archive.namelist()
+    return {member.removesuffix(".npy"): functools.partial(_read_member, path, member) for member in members}
+
+
+def read_npz(path: Path) -> dict[str, Array]:
+    return {name: load() for name, load in index_npz(path).items()}
+
+
+def _read_member(path: Path, member: str) -> Any:
+    import zipfile
+
+    import numpy as np
+
+    with _reading_npz(path), zipfile.ZipFile(path) as archive, archive.open(member) as file:
+        return np.lib.format.read_array(file, allow_pickle=False)
+
+
+@contextlib.contextmanager
+def _reading_npz(path: Path) -> Iterator[None]:
+    with explaining_os_errors():
+        path.open("rb").close()
+    try:
+        yield
+    except Exception as error:  # zipfile, zlib and NumPy's header parser each have their own
+        raise IrtoolError(f"this is not a readable .npz file of named arrays ({error})", path) from error

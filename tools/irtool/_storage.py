@@ -1,0 +1,74 @@
+"""Finds the program that a MODEL argument means, and stores programs as `.ir` files."""
+
+import re
+from pathlib import Path
+
+from ._files import Content, explaining_os_errors, index_npz, npz_content
+from .ir import IrtoolError, Program, parse
+from .ir.builtin import PARAMETER
+from .ir.program import Weights
+from .translator.load import load_legacy
+
+_LOOKS_LIKE_IR = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s|#[^\n]*\n)*irtool\.ir\s")
+_UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
+
+
+def read_model(model: Path, params: Path | None) -> Program:
+    with explaining_os_errors():
+        path = _program_file(model)
+        data = path.read_bytes()
+        if path.suffix == ".ir" or _LOOKS_LIKE_IR.match(data):
+            return _read_ir(path, data, params)
+        return load_legacy(path, data, params)
+
+
+def _program_file(model: Path) -> Path:
+    if model.exists() and not model.is_dir():
+        return model
+    prefixed = [path for suffix in (".pdmodel", ".ir") if (path := Path(f"{model}{suffix}")).is_file()]
+    if not model.is_dir():
+        if not prefixed:
+            raise IrtoolError("no such file, folder or prefix of a .pdmodel", model)
+        return prefixed[0]
+    for pattern in "*.pdmodel", "__model__", "model", "*.ir":
+        found = sorted(path for path in model.glob(pattern) if path.is_file() and not path.name.startswith("._"))
+        if len(found) > 1:
+            raise IrtoolError(
+                f"the folder holds several programs; name one of {', '.join(p.name for p in found)}", model
+            )
+        if found:
+            return found[0]
+    if not prefixed:
+        raise IrtoolError("the folder holds no .pdmodel, __model__ or .ir file", model)
+    return prefixed[0]
+
+
+def weights_path(path: Path) -> Path:
+    return path.with_name(f"{path.name}.npz")
+
+
+def _read_ir(path: Path, data: bytes, params: Path | None) -> Program:
+    try:
+        # Windows PowerShell saves redirected output as UTF-16.
+        program = parse(data.decode("utf-16" if data.startswith(_UTF16_MARKS) else "utf-8"))
+    except UnicodeDecodeError:
+        raise IrtoolError("this is not irtool's IR, which is UTF-8 text", path) from None
+    except IrtoolError as error:
+        raise IrtoolError(str(error), path) from error
+    weights = params or weights_path(path)
+    found = params is not None or weights.is_file()
+    hint = f"it is not in {weights}" if found else f"{weights} is missing; name the weights with --params"
+    program.weights = Weights(index_npz(weights) if found else {}, hint)
+    program.sources = (path, weights) if found else (path,)
+    return program
+
+
+def ir_files(program: Program, path: Path) -> dict[Path, Content]:
+    """The text, and beside it the weights. An earlier program's weights are never left beside a new text."""
+    types = {op["name"]: op.result.type for op in program.body.walk() if op.definition is PARAMETER}
+    names = [name for name in types if name in program.weights]
+    is_stream = path.exists() and not path.is_file()
+    if is_stream or not (names or weights_path(path).exists()):
+        return {path: str(program)}
+    arrays = ((name, program.weights.checked(name, types[name])) for name in names)
+    return {weights_path(path): npz_content(arrays), path: str(program)}

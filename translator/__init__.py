@@ -1,0 +1,1 @@
+"""Reads Paddle's legacy files and turns their ops into `pd` ops. Internal: use `irtool.load`."""

@@ -1,0 +1,143 @@
+"""A legacy program as plain records, read from the bytes of a model file."""
+
+from typing import Any
+
+import attrs
+from google.protobuf.message import DecodeError
+
+from ..ir.errors import IrtoolError
+from ..ir.types import DType
+from .schema import ProgramDesc
+
+DENSE = 7
+# Kinds of variable that are persistable but hold no weight: feed, fetch, reader and raw.
+_NOT_STORED = (9, 10, 15, 17)
+_DTYPES = {
+    0: DType.bool, 1: DType.i16, 2: DType.i32, 3: DType.i64, 4: DType.f16, 5: DType.f32, 6: DType.f64,
+    20: DType.u8, 21: DType.i8,
+}  # fmt: skip
+_OTHER_DTYPES = {19: "size_t", 22: "bfloat16", 23: "complex64", 24: "complex128"}
+# The field that holds an attribute's value, by its type.
+_FIELDS = (
+    "i", "f", "s", "ints", "floats", "strings", "b", "bools", "block_idx", "l", "blocks_idx", "longs", "float64s",
+    "var_name", "vars_name", "float64", "scalar", "scalars",
+)  # fmt: skip
+_FOREIGN = (
+    (0, b"version https://git-lfs", "a Git LFS pointer; fetch the real file with `git lfs pull`"),
+    (257, b"ustar", "a tar archive; unpack it first"),
+    (0, b"\x1f\x8b", "a gzip archive; unpack it first"),
+    (0, b"PK\x03\x04", "a zip archive"),
+    (0, b"\x00\x05\x16\x07", "a macOS resource fork"),
+    *(
+        (0, bytes([0x80, protocol]), "a Python pickle, such as .pdparams or .pdiparams.info")
+        for protocol in range(2, 6)
+    ),
+    (0, b"{", "JSON, such as a Paddle 3 program, which irtool does not read"),
+    (0, b"<", "a web page or XML"),
+    (0, bytes(12), "a file of weights"),
+)
+
+
+@attrs.frozen
+class VariableRef:
+    """An attribute whose value is that of a variable."""
+
+    name: str
+
+
+@attrs.frozen
+class VarDesc:
+    name: str
+    kind: int
+    persistable: bool
+    data_type: int
+    dims: tuple[int, ...]
+    lod_level: int
+
+    @property
+    def is_stored(self) -> bool:
+        return self.persistable and self.kind not in _NOT_STORED
+
+
+@attrs.frozen
+class OpDesc:
+    """`attributes` are still encoded; `decode_attribute` reads one."""
+
+    type: str
+    inputs: dict[str, list[str]]
+    outputs: dict[str, list[str]]
+    attributes: dict[str, Any]
+
+
+@attrs.frozen
+class BlockDesc:
+    variables: dict[str, VarDesc]
+    ops: list[OpDesc]
+
+
+def read_program(data: bytes) -> list[BlockDesc]:
+    if not data:
+        raise IrtoolError("the file is empty")
+    try:
+        blocks = ProgramDesc.FromString(data).blocks
+        if blocks and all(block.HasField("parent_idx") and block.idx == at for at, block in enumerate(blocks)):
+            return [_block(block) for block in blocks]
+    except (DecodeError, UnicodeDecodeError):
+        pass
+    if (kind := foreign_kind(data)) is not None:
+        raise IrtoolError(f"this is not a Paddle program but {kind}")
+    if data.count("\ufffd".encode()) > 3:
+        raise IrtoolError("the file was damaged by being saved as UTF-8 text; copy it again in binary mode")
+    if data[0] == 0x0A and b"\x08\x00\x10\xff" in data[:12]:
+        raise IrtoolError("the Paddle program is truncated or damaged")
+    raise IrtoolError("this is not a Paddle program (a ProgramDesc protobuf)")
+
+
+def foreign_kind(data: bytes) -> str | None:
+    return next((kind for offset, magic, kind in _FOREIGN if data[offset : offset + len(magic)] == magic), None)
+
+
+def dtype_of(code: int) -> DType:
+    if code not in _DTYPES:
+        raise IrtoolError(f"the dtype {_OTHER_DTYPES.get(code, f'with code {code}')} is not supported")
+    return _DTYPES[code]
+
+
+def decode_attribute(attribute: Any) -> Any:
+    if attribute.type not in range(len(_FIELDS)):
+        raise IrtoolError(f"the attribute {attribute.name.decode()} has the unknown type {attribute.type}")
+    field = _FIELDS[attribute.type]
+    value = getattr(attribute, field)
+    if isinstance(value, bytes | int | float) or field == "scalar":
+        return _decode_item(field, value)
+    return tuple(_decode_item(field, item) for item in value)
+
+
+def _decode_item(field: str, item: Any) -> Any:
+    if field.startswith("scalar"):
+        if item.type not in (1, 2, 3):
+            raise IrtoolError("complex attributes are not supported")
+        return (item.b, item.i, item.r)[item.type - 1]
+    if isinstance(item, bytes):
+        text = item.decode(errors="replace")
+        return VariableRef(text) if field.startswith("var") else text
+    return item
+
+
+def _block(block: Any) -> BlockDesc:
+    variables = {}
+    for variable in block.vars:
+        name, kind = variable.name.decode(), variable.type
+        tensor = kind.lod_tensor.tensor
+        variables[name] = VarDesc(
+            name, kind.kind, variable.persistable, tensor.data_type, tuple(tensor.dims), kind.lod_tensor.lod_level
+        )
+    ops = [
+        OpDesc(op.type.decode(), _slots(op.inputs), _slots(op.outputs), {each.name.decode(): each for each in op.attrs})
+        for op in block.ops
+    ]
+    return BlockDesc(variables, ops)
+
+
+def _slots(slots: Any) -> dict[str, list[str]]:
+    return {slot.parameter.decode(): [name.decode() for name in slot.arguments] for slot in slots}

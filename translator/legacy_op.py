@@ -1,0 +1,160 @@
+"""What a rule sees of a legacy op, and the table that rules are entered in.
+
+A rule only builds `pd` ops. Whatever it does not read must be declared harmless, or the op is refused.
+"""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import attrs
+
+from ..ir.core import Value, map_leaves
+from ..ir.errors import IrtoolError
+from ..ir.opdef import OpDef
+from ..ir.prim import Ints
+from ..ir.types import DType
+from .desc import OpDesc, VariableRef, decode_attribute, dtype_of
+
+Outputs: TypeAlias = Mapping[str, Value | Sequence[Value]]
+_REQUIRED: Any = object()
+
+# Attributes that choose a device or a library, or annotate an op for other tools.
+_HARMLESS = frozenset(
+    """op_role op_role_var op_namescope op_callstack op_device with_quant_attr name is_test force_cpu place_type
+    use_cudnn use_mkldnn use_onednn use_quantizer mkldnn_data_type onednn_data_type force_fp32_output use_addto
+    exhaustive_search workspace_size_MB x_data_format y_data_format deterministic inplace
+    Scale_in Scale_in_eltwise Scale_out Scale_weights Scale_x Scale_y scale_out scale_x scale_y
+    fuse_alpha fuse_beta fuse_brelu_threshold
+    out_threshold quantization_type skip_quant activation_bits weight_bits bit_length""".split()
+)
+_RECORDED_RANGE = re.compile(r"\w+\d_threshold")
+# Attributes by which an inference engine marks fused work. They are harmless only while switched off.
+_FUSED_WORK = re.compile(r"fused?_\w+")
+
+
+class LegacyOp:
+    def __init__(self, desc: OpDesc, read: Callable[[str], Value]) -> None:
+        self._desc, self._read = desc, read
+        self._seen_inputs: set[str] = set()
+        self._seen_attributes: set[str] = set()
+
+    @property
+    def type(self) -> str:
+        return self._desc.type
+
+    def __getitem__(self, slot: str) -> Value:
+        values = self.inputs(slot)
+        if len(values) != 1:
+            raise IrtoolError(f"the input {slot} must be one variable, but has {len(values)}")
+        return values[0]
+
+    def inputs(self, slot: str) -> list[Value]:
+        self._seen_inputs.add(slot)
+        return [self._read(name) for name in self._desc.inputs.get(slot, ())]
+
+    def optional(self, slot: str) -> Value | None:
+        return self[slot] if self._desc.inputs.get(slot) else None
+
+    def output_count(self, slot: str) -> int:
+        return len(self._desc.outputs.get(slot, ()))
+
+    def attr(self, name: str, default: Any = _REQUIRED) -> Any:
+        """The attribute's value. One that names variables gives their values."""
+        self._seen_attributes.add(name)
+        if name not in self._desc.attributes:
+            if default is _REQUIRED:
+                raise IrtoolError(f"the attribute {name} is missing")
+            return default
+        value = decode_attribute(self._desc.attributes[name])
+        if isinstance(default, bool):
+            return bool(value)  # some writers stored flags as integers
+        return map_leaves(value, lambda item: self._read(item.name) if isinstance(item, VariableRef) else item)
+
+    def scalar(self, slot: str, *, attr: str, default: Any = _REQUIRED) -> Any:
+        """A number that the input `slot` overrides."""
+        self._seen_attributes.add(attr)
+        return self.optional(slot) or self.attr(attr, default)
+
+    def ints(self, *slots: str, attr: str, default: Any = _REQUIRED) -> Ints:
+        """Integers from the first of `slots` that is present, as one vector or as scalars, or else from `attr`."""
+        self._seen_attributes.add(attr)
+        present = [values for values in map(self.inputs, slots) if values]
+        if not present:
+            result: Ints = self.attr(attr, default)
+            return result
+        return present[0][0] if len(present[0]) == 1 else present[0]
+
+    def dtype(self, name: str, default: DType | None = None) -> Any:
+        code = self.attr(name, -1)
+        return default if code == -1 else dtype_of(code)
+
+    def expect(self, name: str, value: Any, reason: str) -> None:
+        """Refuse the op unless the attribute is absent or has this value."""
+        if (actual := self.attr(name, value)) != value:
+            raise IrtoolError(f"{name}={actual} is not supported: {reason}")
+
+    def ignore(self, *names: str) -> None:
+        """Declare attributes or inputs to have no effect on the results."""
+        self._seen_attributes.update(names)
+        self._seen_inputs.update(names)
+
+    def check_all_read(self) -> None:
+        for slot, names in self._desc.inputs.items():
+            if names and slot not in self._seen_inputs:
+                raise IrtoolError(f"the input {slot} is not supported")
+        for name in sorted(self._desc.attributes.keys() - self._seen_attributes - _HARMLESS):
+            if _RECORDED_RANGE.fullmatch(name):
+                continue
+            value = decode_attribute(self._desc.attributes[name])
+            if value or not _FUSED_WORK.fullmatch(name):
+                raise IrtoolError(f"the attribute {name}={value} is not supported")
+
+
+@attrs.frozen
+class Rule:
+    """`unused` are outputs that only training reads. `kept` are outputs that write an input back unchanged."""
+
+    build: Callable[[LegacyOp], Outputs]
+    unused: Sequence[str] = ()
+    kept: Sequence[str] = ()
+
+
+RULES: dict[str, Rule] = {}
+
+
+def rule(
+    *types: str, unused: Sequence[str] = (), kept: Sequence[str] = ()
+) -> Callable[[Callable[[LegacyOp], Outputs]], Callable[[LegacyOp], Outputs]]:
+    def register(build: Callable[[LegacyOp], Outputs]) -> Callable[[LegacyOp], Outputs]:
+        for type in types:
+            if RULES.setdefault(type, Rule(build, unused, kept)).build is not build:
+                raise IrtoolError(f"the legacy op {type} already has a rule")
+        return build
+
+    return register
+
+
+def rename(
+    types: str,
+    definition: OpDef[..., Any],
+    *slots: str,
+    out: str = "Out",
+    unused: Sequence[str] = (),
+    ignore: Sequence[str] = (),
+    **attributes: str,
+) -> None:
+    """A rule for legacy ops that differ from a `pd` op only in names.
+
+    `slots` fill the leading parameters; `X?` is optional and `X*` a list. Every other parameter takes the attribute
+    that `attributes` names for it, or that of its own name. Its default is the legacy default.
+    """
+
+    @rule(*types.split(), unused=unused)
+    def build(op: LegacyOp) -> Outputs:
+        op.ignore(*ignore)
+        readers = {"?": op.optional, "*": op.inputs}
+        operands = [readers[slot[-1]](slot[:-1]) if slot[-1] in readers else op[slot] for slot in slots]
+        rest = definition.parameters[len(slots) :]
+        values = {name: op.attr(attributes.get(name, name), definition.defaults.get(name, _REQUIRED)) for name in rest}
+        return {out: definition(*operands, **values)}

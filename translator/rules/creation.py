@@ -1,0 +1,52 @@
+"""Ops that make tensors from numbers and shapes."""
+
+from ...ir import pd
+from ...ir.types import DType
+from ..legacy_op import LegacyOp, Outputs, rename, rule
+
+rename("shape", pd.shape, "Input")
+rename("size", pd.numel, "Input")
+rename("range", pd.arange, "Start", "End", "Step")
+
+
+def _fill_value(op: LegacyOp) -> float:
+    """`value` is only a float32, so `str_value` outranks it."""
+    value, text = op.attr("value", 0.0), op.attr("str_value", "")
+    return float(text or value)
+
+
+@rule("fill_constant")
+def fill_constant(op: LegacyOp) -> Outputs:
+    shape, value = op.ints("ShapeTensor", "ShapeTensorList", attr="shape", default=()), _fill_value(op)
+    return {"Out": pd.full(shape, op.optional("ValueTensor") or value, dtype=op.dtype("dtype", DType.f32))}
+
+
+@rule("fill_constant_batch_size_like")
+def fill_constant_batch_size_like(op: LegacyOp) -> Outputs:
+    axes = {name: op.attr(name, 0) for name in ("input_dim_idx", "output_dim_idx")}
+    dtype = op.dtype("dtype", DType.f32)
+    return {
+        "Out": pd.full_batch_size_like(op["Input"], shape=op.attr("shape"), dtype=dtype, value=_fill_value(op), **axes)
+    }
+
+
+@rule("fill_any_like", "fill_zeros_like")
+def fill_any_like(op: LegacyOp) -> Outputs:
+    return {"Out": pd.full_like(op["X"], op.attr("value", 0.0), dtype=op.dtype("dtype"))}
+
+
+@rule("assign_value")
+def assign_value(op: LegacyOp) -> Outputs:
+    lists = [op.attr(f"{kind}values", ()) for kind in ("", "bool_", "int32_", "int64_", "fp32_", "fp64_")]
+    values = next((each for each in lists if each), ())
+    return {"Out": pd.assign_value(shape=op.attr("shape"), dtype=op.dtype("dtype", DType.f32), values=values)}
+
+
+@rule("linspace")
+def linspace(op: LegacyOp) -> Outputs:
+    return {"Out": pd.linspace(op["Start"], op["Stop"], op["Num"], dtype=op.dtype("dtype", op["Start"].dtype))}
+
+
+@rule("eye")
+def eye(op: LegacyOp) -> Outputs:
+    return {"Out": pd.eye(op.attr("num_rows"), op.attr("num_columns", -1), dtype=op.dtype("dtype", DType.f32))}

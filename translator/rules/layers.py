@@ -1,0 +1,86 @@
+"""Convolution, pooling, normalisation and interpolation."""
+
+from typing import Any
+
+from ...ir import pd
+from ...ir.core import Value
+from ...ir.errors import IrtoolError
+from ...ir.types import DType
+from ..legacy_op import LegacyOp, Outputs, rename, rule
+
+for _name in "conv2d conv3d depthwise_conv2d conv2d_transpose conv3d_transpose depthwise_conv2d_transpose".split():
+    rename(_name, getattr(pd, _name), "Input", "Filter", out="Output")
+
+rename("pool2d", pd.pool2d, "X", kernel_size="ksize")
+rename("pool3d", pd.pool3d, "X", kernel_size="ksize")
+rename("layer_norm", pd.layer_norm, "X", "Scale?", "Bias?", out="Y", unused=["Mean", "Variance"])
+rename(
+    "group_norm", pd.group_norm, "X", "Scale?", "Bias?", out="Y", unused=["Mean", "Variance"], data_format="data_layout"
+)
+rename("instance_norm", pd.instance_norm, "X", "Scale?", "Bias?", out="Y", unused=["SavedMean", "SavedVariance"])
+rename("norm", pd.norm, "X", unused=["Norm"])
+rename("affine_channel", pd.affine_channel, "X", "Scale", "Bias")
+
+
+@rule("max_pool2d_with_index", "max_pool3d_with_index", unused=["Mask"])
+def max_pool_with_index(op: LegacyOp) -> Outputs:
+    build, axes = (pd.pool2d, 2) if "2d" in op.type else (pd.pool3d, 3)
+    flags = {name: op.attr(name, False) for name in ("global_pooling", "adaptive")}
+    strides, paddings = op.attr("strides", (1,) * axes), op.attr("paddings", (0,) * axes)
+    return {"Out": build(op["X"], op.attr("ksize"), strides=strides, paddings=paddings, **flags)}
+
+
+@rule(
+    "batch_norm",
+    "sync_batch_norm",
+    unused=["SavedMean", "SavedVariance", "ReserveSpace"],
+    kept=["MeanOut", "VarianceOut"],
+)
+def batch_norm(op: LegacyOp) -> Outputs:
+    op.ignore("momentum", "MomentumTensor")
+    is_test, trainable, stored = (op.attr(n, False) for n in ("is_test", "trainable_statistics", "use_global_stats"))
+    if not (stored or (is_test and not trainable)):
+        raise IrtoolError("batch norm in training mode is not supported")
+    operands = op["X"], op["Mean"], op["Variance"], op.optional("Scale"), op.optional("Bias")
+    return {"Y": pd.batch_norm(*operands, epsilon=op.attr("epsilon", 1e-5), data_format=op.attr("data_layout", "NCHW"))}
+
+
+@rule("dropout", unused=["Mask"])
+def dropout(op: LegacyOp) -> Outputs:
+    op.ignore("Seed", "seed", "fix_seed")
+    p, mode = op.attr("dropout_prob", 0.5), op.attr("dropout_implementation", "downgrade_in_infer")
+    if not op.attr("is_test", False) and p != 0:
+        raise IrtoolError("dropout in training mode is not supported")
+    return {"Out": pd.dropout(op["X"], p, mode=mode)}
+
+
+_METHODS = ("nearest", "linear", "bilinear", "trilinear", "bicubic")
+
+
+@rule(*(f"{method}_interp{version}" for method in _METHODS for version in ("", "_v2")))
+def interpolate(op: LegacyOp) -> Outputs:
+    """The size comes from SizeTensor, else OutSize, else the scale, else the attributes."""
+    x, method, layout = op["X"], op.attr("interp_method", "bilinear"), op.attr("data_layout", "NCHW")
+    if method not in _METHODS:
+        raise IrtoolError(f"unknown interpolation method '{method}'")
+    fixed = [op.attr(f"out_{axis}", 0) for axis in "dhw"][5 - x.rank :]
+    scale: Any = op.scalar("Scale", attr="scale", default=())
+    if not isinstance(scale, Value):
+        scale = scale if isinstance(scale, tuple) else (scale,) * len(fixed)
+        scale = scale if len(scale) >= len(fixed) and min(scale) > 0 else None
+    listed, vector = op.inputs("SizeTensor"), op.optional("OutSize")
+    size = listed or vector or (fixed if scale is None else None)
+    if not op.type.endswith("_v2") and size is None:
+        # The old ops step by the ratio of the sizes, which only a whole scale is sure to equal.
+        if isinstance(scale, Value) or not float(scale[0]).is_integer():
+            size = _scaled_size(x, scale, 1 if layout.endswith("C") else 2)
+    if listed or (size is not None and not op.type.endswith("_v2")):
+        scale = None
+    alignment = {"align_corners": op.attr("align_corners", True), "align_mode": op.attr("align_mode", 1)}
+    return {"Out": getattr(pd, f"{method}_interp")(x, size, scale, data_format=layout, **alignment)}
+
+
+def _scaled_size(x: Value, scale: Any, first_axis: int) -> Value:
+    extents = pd.slice(pd.shape(x), [first_axis], [first_axis + x.rank - 2], axes=[0])
+    factor = scale if isinstance(scale, Value) else scale[0]
+    return pd.cast(pd.scale(pd.cast(extents, dtype=DType.f32), factor), dtype=DType.i32)

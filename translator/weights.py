@@ -1,0 +1,121 @@
+"""Finds a model's weight files and indexes their records. The data is mapped, and read only when it is used."""
+
+import math
+import mmap
+import struct
+from collections.abc import Sequence
+from pathlib import Path
+
+import attrs
+from google.protobuf.message import DecodeError
+
+from ..ir.errors import IrtoolError
+from ..ir.types import Array, TensorType
+from .desc import VarDesc, dtype_of, foreign_kind
+from .schema import TensorDesc
+
+
+@attrs.frozen
+class Record:
+    """One stored tensor."""
+
+    path: Path
+    buffer: bytes | mmap.mmap
+    offset: int
+    type: TensorType
+    dims: tuple[int, ...]
+
+    def load(self) -> Array:
+        import numpy as np
+
+        array = np.frombuffer(self.buffer, self.type.dtype.value, math.prod(self.dims), self.offset)
+        return np.require(array.reshape(self.dims), requirements="A")  # BLAS cannot use unaligned data
+
+
+def index_weights(model: Path, params: Path | None, variables: Sequence[VarDesc]) -> dict[str, Record]:
+    """The record of each variable, or nothing if no weights lie beside the model and none were named."""
+    if params is not None and not params.exists():
+        raise IrtoolError("no such file or folder", params)
+    source = params or next((path for path in usual_places(model) if path.is_file()), model.parent)
+    if not source.is_dir():
+        return _combined(source, sorted(variables, key=lambda variable: variable.name.encode()))
+    files = {variable.name: _inside(source, variable.name) for variable in variables}
+    missing = [name for name, file in files.items() if file is None]
+    if len(missing) == len(files) and params is None:
+        return {}
+    if missing:
+        raise IrtoolError(f"{len(missing)} of {len(files)} weight files are missing, such as '{missing[0]}'", source)
+    return {v.name: _combined(source / v.name, [v], mapped=False)[v.name] for v in variables}
+
+
+def usual_places(model: Path) -> list[Path]:
+    names = [f"{model.stem}.pdiparams", "params", "__params__"]
+    return [model.with_name(name) for name in names]
+
+
+def _inside(folder: Path, name: str) -> Path | None:
+    """A variable's file. Its name may hold a slash, but must not lead out of the folder."""
+    if Path(name).is_absolute() or ".." in Path(name).parts or "\0" in name:
+        return None
+    return folder / name if (folder / name).is_file() else None
+
+
+def _combined(path: Path, variables: Sequence[VarDesc], mapped: bool = True) -> dict[str, Record]:
+    """Each mapping keeps a descriptor open, so a model with a file for every variable has them read instead."""
+    with path.open("rb") as file:
+        can_map = mapped and path.stat().st_size
+        buffer = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if can_map else file.read()
+    records, offset = {}, 0
+    try:
+        if buffer[:4].strip(b"\0"):
+            raise IrtoolError(
+                f"this is not a file of Paddle weights but {foreign_kind(buffer[:512]) or 'something else'}"
+            )
+        for variable in variables:
+            records[variable.name], offset = _record(path, buffer, offset, variable)
+        if offset != len(buffer):
+            raise IrtoolError(
+                f"the weights do not fit the program: {len(buffer) - offset} bytes remain after its {len(records)} tensors"
+            )
+    except IrtoolError as error:
+        raise error.at(path) from None
+    return records
+
+
+def _record(path: Path, buffer: bytes | mmap.mmap, offset: int, variable: VarDesc) -> tuple[Record, int]:
+    truncated = IrtoolError(f"the weights end before '{variable.name}' does: they are truncated or from another model")
+    try:
+        version, levels = struct.unpack_from("<IQ", buffer, offset)
+        offset += 12
+        for _ in range(levels):
+            offset += 8 + struct.unpack_from("<Q", buffer, offset)[0]
+        tensor_version, length = struct.unpack_from("<II", buffer, offset)
+        offset += 8 + length
+        if offset > len(buffer):
+            raise truncated
+        header = TensorDesc.FromString(buffer[offset - length : offset])
+    except (struct.error, OverflowError):
+        raise truncated from None
+    except DecodeError:
+        header = None
+    if header is None or version or tensor_version or not length or min(header.dims, default=0) < 0:
+        raise IrtoolError(f"the record of '{variable.name}' is damaged")
+    dims = tuple(header.dims)
+    stored, declared = (
+        TensorType(dtype_of(header.data_type), dims),
+        TensorType(dtype_of(variable.data_type), variable.dims),
+    )
+    if stored.dtype is not declared.dtype or not _fits(dims, variable.dims):
+        raise IrtoolError(
+            f"the weights do not fit the program: '{variable.name}' is {declared}, but the file has {stored}"
+        )
+    end = offset + math.prod(dims) * stored.dtype.itemsize
+    if end > len(buffer):
+        raise truncated
+    return Record(path, buffer, offset, stored, dims), end
+
+
+def _fits(stored: tuple[int, ...], declared: tuple[int, ...]) -> bool:
+    if {stored, declared} == {(), (1,)}:  # Paddle 2.5 changed one into the other
+        return True
+    return len(stored) == len(declared) and all(b < 0 or a == b for a, b in zip(stored, declared))
