@@ -38,14 +38,16 @@ def numpy_model(program: Program) -> Model:
     return Model(program, prepare, "the CPU, with NumPy")
 
 
-def triton_model(program: Program, device: Device, precision: str = "fp32", sources: Mapping[str, str] = {}) -> Model:
+def triton_model(
+    program: Program, device: Device, precision: str = "fp32", sources: Mapping[str, str] | None = None
+) -> Model:
     """`sources` replace the generated kernels of the same names."""
 
     def prepare(program: Program) -> TritonExecutor:
         run_passes(program, "kernels", verify=False)
         calls = generate(program, precision)
         for op, call in calls.items():
-            kernel = attrs.evolve(call.kernel, source=sources.get(call.kernel.name, call.kernel.source))
+            kernel = attrs.evolve(call.kernel, source=(sources or {}).get(call.kernel.name, call.kernel.source))
             calls[op] = attrs.evolve(call, kernel=kernel)
         return TritonExecutor(program, calls, device)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 from ..ir import prim, sizes
-from ..ir.builtin import IF, WHILE, YIELD
+from ..ir.builtin import IF, SCAN, WHILE, YIELD
 from ..ir.core import Block, Op, Value, map_arguments
 from ..ir.errors import IrtoolError
 from ..ir.program import Program
@@ -50,6 +50,15 @@ class Walker(abc.ABC, Generic[T]):
     @abc.abstractmethod
     def to_host(self, tensor: T) -> Array: ...
 
+    @abc.abstractmethod
+    def empty(self, like: Value) -> T: ...
+
+    @abc.abstractmethod
+    def row(self, tensor: T, index: int) -> T: ...
+
+    @abc.abstractmethod
+    def set_row(self, tensor: T, index: int, row: T) -> None: ...
+
     def size(self, size: Size) -> int:
         return sizes.evaluate(size, self.symbols)
 
@@ -92,7 +101,19 @@ class Walker(abc.ABC, Generic[T]):
                 self._bind_symbols(op, carried)
                 condition, *carried = self.run_block(op.regions[0], carried)
             return list(carried)
+        if op.definition is SCAN:
+            return self._scan(op, **arguments)
         return self.execute(op, arguments)
+
+    def _scan(self, op: Op, carried: Sequence[T], xs: Sequence[T], reverse: bool) -> list[T]:
+        count, steps = len(carried), range(self.size(op["xs"][0].shape[0]))
+        stacks = [self.empty(result) for result in op.results[count:]]
+        for step in reversed(steps) if reverse else steps:
+            results = self.run_block(op.regions[0], [*carried, *(self.row(x, step) for x in xs)])
+            carried = results[:count]
+            for stack, row in zip(stacks, results[count:]):
+                self.set_row(stack, step, row)
+        return [*carried, *stacks]
 
     def _resolve(self, leaf: Any) -> Any:
         return self._values[leaf] if isinstance(leaf, Value) else self.size(leaf) if isinstance(leaf, Expr) else leaf

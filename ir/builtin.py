@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from . import prim, sizes
 from .core import Block, Value
 from .errors import IrtoolError
 from .opdef import Family, OpDef, current_builder
@@ -18,6 +19,7 @@ PARAMETER: OpDef[..., Any] = OpDef("builtin.parameter", lambda name: None, Famil
 YIELD: OpDef[..., Any] = OpDef("builtin.yield", lambda values: None, Family.BUILTIN)
 IF: OpDef[..., Any] = OpDef("builtin.if", lambda condition: None, Family.BUILTIN)
 WHILE: OpDef[..., Any] = OpDef("builtin.while", lambda condition, carried: None, Family.BUILTIN)
+SCAN: OpDef[..., Any] = OpDef("builtin.scan", lambda carried, xs, *, reverse=False: None, Family.BUILTIN)
 # One kernel. Its region reads only its own arguments; `buffers` gives each result's slot in the arena, if planned.
 FUSION: OpDef[..., Any] = OpDef("builtin.fusion", lambda inputs, *, buffers=None: None, Family.BUILTIN)
 
@@ -72,6 +74,36 @@ def while_loop(condition: Value, carried: Sequence[Value], body: Callable[..., S
         for op in reversed(list(region)):
             op.erase()
         types = joined
+
+
+def scan(
+    carried: Sequence[Value], xs: Sequence[Value], body: Callable[..., Sequence[Value]], *, reverse: bool = False
+) -> tuple[Value, ...]:
+    """Run `body` once for each row of `xs`, from the last if `reverse`.
+
+    It takes the carried values and one row of each of `xs`, and returns the next carried values and then any rows of
+    its own. The results are the last carried values, and those rows stacked in the order of `xs`.
+    """
+    if not xs or not all(x.rank for x in xs):
+        raise IrtoolError("a scan needs tensors with rows to go through")
+    length = xs[0].shape[0]
+    for x in xs:
+        prim.require_equal(length, x.shape[0], f"cannot scan {xs[0].type} and {x.type} together")
+
+    def step(*arguments: Value) -> list[Value]:
+        results = body(*arguments)
+        if len(results) < len(carried):
+            raise IrtoolError("the body of a scan must yield each carried value")
+        return [*map(prim.conform, results, (value.type for value in carried)), *results[len(carried) :]]
+
+    builder = current_builder()
+    first = len(builder.symbols.drawn)
+    region = _region([*(x.type for x in carried), *(TensorType(x.dtype, x.shape[1:]) for x in xs)], step)
+    rows, inner = region.outputs[len(carried) :], set(map(str, builder.symbols.drawn[first:]))
+    if any(each.text in inner for row in rows for size in row.shape for each in sizes.symbols(size)):
+        raise IrtoolError("the rows that a scan yields must have one size in every step")
+    types = [*(x.type for x in carried), *(TensorType(row.dtype, (length, *row.shape)) for row in rows)]
+    return builder.add(SCAN, {"carried": tuple(carried), "xs": tuple(xs), "reverse": reverse}, types, [region]).results
 
 
 def check_condition(condition: Value) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from . import sizes
 from .core import Contents, Value, leaves, map_arguments
 from .errors import IrtoolError
+from .lazy import np
 from .sizes import Expr
 from .types import DType, TensorType
 
@@ -48,10 +49,9 @@ def track_contents(definition: OpDef[..., Any], arguments: dict[str, Any], type:
 
 
 def _of_numbers(definition: OpDef[..., Any], arguments: dict[str, Any], type: TensorType) -> Contents | None:
-    # NumPy is imported only here, since it would double the time that translating a plain network takes.
-    from .reference import KERNELS, evaluate
+    from .reference import KERNELS, evaluate  # it imports NumPy, and the op definitions
 
-    if definition not in KERNELS:
+    if definition not in KERNELS or not definition.name.startswith("prim."):
         return None
     try:
         (result,) = evaluate(definition, map_arguments(arguments, _as_array), [type.dtype])
@@ -61,8 +61,6 @@ def _of_numbers(definition: OpDef[..., Any], arguments: dict[str, Any], type: Te
 
 
 def _of_sizes(definition: OpDef[..., Any], arguments: dict[str, Any]) -> Contents | None:
-    import numpy as np
-
     from .reference import KERNELS
 
     name = definition.name
@@ -85,8 +83,6 @@ def _of_sizes(definition: OpDef[..., Any], arguments: dict[str, Any]) -> Content
 
 
 def _as_array(leaf: Any, dtype: Any = None) -> Any:
-    import numpy as np
-
     if not isinstance(leaf, Value):
         return leaf
     return np.array(leaf.contents, dtype or leaf.dtype.value).reshape([sizes.evaluate(n, {}) for n in leaf.shape])

@@ -20,6 +20,7 @@ from .types import TensorType
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Kernel = Callable[..., Any]
 Inferred = tuple[TensorType, Contents | None]
 
 
@@ -74,8 +75,26 @@ class OpDef(Generic[P, R]):
         return {name: map_leaves(given[name], lambda leaf: leaf) for name in self.parameters}
 
 
-def primitive(family: Family, dialect: str = "prim") -> Callable[[Callable[P, TensorType]], OpDef[P, Value]]:
-    return lambda rule: OpDef(f"{dialect}.{rule.__name__}", rule, family)
+KERNELS: dict[OpDef[..., Any], Kernel] = {}
+
+
+def primitive(family: Family) -> Callable[[Callable[P, TensorType]], OpDef[P, Value]]:
+    return lambda rule: OpDef(f"prim.{rule.__name__}", rule, family)
+
+
+def opaque(rule: Callable[P, TensorType]) -> OpDef[P, Value]:
+    """A `pd` op that runs on the host. The function is its type rule, and `computes` gives its kernel."""
+    return OpDef(f"pd.{rule.__name__}", rule, Family.OPAQUE)
+
+
+def opaque_tuple(rule: Callable[P, tuple[TensorType, ...]]) -> OpDef[P, tuple[Value, ...]]:
+    """Like `opaque`, for an op with several results."""
+    return OpDef(f"pd.{rule.__name__}", rule, Family.OPAQUE)
+
+
+def computes(definition: OpDef[..., Any]) -> Callable[[Kernel], Kernel]:
+    """Register an op's NumPy kernel. It takes the op's arguments, with arrays for values and integers for sizes."""
+    return lambda kernel: KERNELS.setdefault(definition, kernel)
 
 
 def composite(body: Callable[P, R]) -> OpDef[P, R]:

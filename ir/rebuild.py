@@ -5,11 +5,12 @@ This is how a program is copied, decomposed, or given other input shapes. Fused 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from . import sizes
-from .builtin import FUSION, IF, PARAMETER, WHILE, YIELD, if_else, parameter, while_loop, yield_values
+from .builtin import FUSION, IF, PARAMETER, SCAN, WHILE, YIELD, if_else, parameter, scan, while_loop, yield_values
 from .core import Block, Op, Value, map_arguments
 from .errors import IrtoolError
 from .opdef import Builder, SymbolSupply, as_tuple, current_builder
@@ -107,6 +108,8 @@ class _Rebuilder:
         if op.definition is IF:
             then, otherwise = op.regions
             return if_else(arguments["condition"], lambda: self.block(then), lambda: self.block(otherwise))
+        if op.definition is SCAN:
+            return scan(body=functools.partial(self.block, op.regions[0]), **arguments)
         if op.definition is WHILE:
 
             def body(*carried: Value) -> list[Value]:

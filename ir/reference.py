@@ -1,7 +1,6 @@
 """What each primitive computes, in plain NumPy.
 
-Constant folding and the NumPy backend both run these. A kernel takes its op's arguments, with arrays for values
-and integers for sizes.
+Constant folding and the NumPy backend both run these.
 """
 
 import itertools
@@ -11,13 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from . import pd, prim
+from . import prim
 from .errors import IrtoolError
-from .opdef import Family, OpDef, as_tuple
+from .opdef import KERNELS, Family, Kernel, OpDef, as_tuple, computes
 from .types import Array, DType
 
-Kernel = Callable[..., Any]
-KERNELS: dict[OpDef[..., Any], Kernel] = {}
+__all__ = ["KERNELS", "evaluate", "widened", "window_taps"]
 
 
 def evaluate(
@@ -36,10 +34,6 @@ def _with_typed_literals(operands: list[Any]) -> list[Any]:
     """A literal has the dtype of the last tensor, which for `where` is not the condition."""
     dtype = next(operand.dtype for operand in reversed(operands) if isinstance(operand, np.ndarray))
     return [np.asarray(each).astype(dtype) if isinstance(each, int | float) else each for each in operands]
-
-
-def _kernel(definition: OpDef[..., Any]) -> Callable[[Kernel], Kernel]:
-    return lambda kernel: KERNELS.setdefault(definition, kernel)
 
 
 def widened(x: Array) -> Array:
@@ -91,41 +85,56 @@ KERNELS.update({
     prim.cumsum: lambda x, axis: np.cumsum(widened(x), axis),
     prim.cumprod: lambda x, axis: np.cumprod(widened(x), axis),
     prim.matmul: lambda x, y: widened(x) @ widened(y).swapaxes(-1, -2),
-    pd.nonzero: lambda condition: np.argwhere(condition),
 })  # fmt: skip
 
 
-@_kernel(prim.reduce_sum)
+@computes(prim.reduce_sum)
 def _sum(x: Array, axes: tuple[int, ...]) -> Any:
     # NumPy adds one by one along an outer axis, which loses digits in float32.
     return x.sum(axes, dtype="float64" if x.dtype.kind == "f" else None, keepdims=True)
 
 
-@_kernel(prim.iota)
+@computes(prim.iota)
 def _iota(shape: tuple[int, ...], axis: int, dtype: DType) -> Array:
     positions = np.arange(shape[axis]).astype(dtype.value)
     return np.broadcast_to(positions.reshape(-1, *[1] * (len(shape) - axis - 1)), shape)
 
 
-@_kernel(prim.slice)
+@computes(prim.slice)
 def _slice(x: Array, axis: int, start: int, size: int, step: int) -> Array:
     stop = start + size * step
     part = slice(start, stop if stop >= 0 else None, step) if size else slice(0)
     return x[(*[slice(None)] * axis, part)]
 
 
-@_kernel(prim.pad)
+@computes(prim.pad)
 def _pad(x: Array, axis: int, before: int, after: int, value: float) -> Array:
     widths = [(before, after) if each == axis else (0, 0) for each in range(x.ndim)]
     return np.pad(x, widths, constant_values=np.array(DType(x.dtype.name).convert(value), x.dtype))
 
 
-@_kernel(prim.take)
-def _take(x: Array, index: Array, axis: int, checked: bool) -> Any:
-    outside = (index < 0) | (index >= x.shape[axis])
+def _check_index(index: Array, size: int) -> None:
+    outside = (index < 0) | (index >= size)
     if outside.any():
-        raise IrtoolError(f"the index {index[outside].flat[0]} is outside an axis of size {x.shape[axis]}")
+        raise IrtoolError(f"the index {index[outside].flat[0]} is outside an axis of size {size}")
+
+
+@computes(prim.take)
+def _take(x: Array, index: Array, axis: int, checked: bool) -> Any:
+    _check_index(index, x.shape[axis])
     return x.take(index, axis)
+
+
+@computes(prim.scatter)
+def _scatter(x: Array, index: Array, updates: Array, axis: int, combine: str) -> Array:
+    _check_index(index, x.shape[axis])
+    result = x.copy()
+    places: Any = (*[slice(None)] * axis, index)
+    if combine == "set":
+        result[places] = updates
+    else:
+        (np.add if combine == "add" else np.multiply).at(result, places, updates)
+    return result
 
 
 def window_taps(
@@ -154,18 +163,18 @@ def window_taps(
         yield tap, canvas[:, *(slice(t * d, t * d + n * s, s) for t, d, n, s in zip(tap, dilations, size, strides))]
 
 
-@_kernel(prim.conv)
+@computes(prim.conv)
 def _conv(x: Array, weight: Array, groups: int, **geometry: Any) -> Array:
     x, weight = widened(x), widened(weight)
     filters, *window, channels = weight.shape
     total = np.zeros((len(x), *geometry["size"], groups, filters // groups), x.dtype)
     for tap, view in window_taps(x, 0, window, **geometry):
         grouped = view.reshape(*view.shape[:-1], groups, channels)
-        total += np.einsum("...gc,goc->...go", grouped, weight[:, *tap].reshape(groups, -1, channels))
+        total += np.einsum("...gc,goc->...go", grouped, np.moveaxis(weight, 0, -2)[tap].reshape(groups, -1, channels))
     return total.reshape(*total.shape[:-2], filters)
 
 
-@_kernel(prim.pool)
+@computes(prim.pool)
 def _pool(x: Array, combine: str, window: tuple[int, ...], **geometry: Any) -> Array:
     ufunc, identity = (np.add, 0.0) if combine == "sum" else (np.maximum, -math.inf)
     x, ones = widened(x), [1] * len(window)

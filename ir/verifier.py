@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from . import sizes
-from .builtin import FUSION, IF, PARAMETER, WHILE, YIELD, check_condition
+from .builtin import FUSION, IF, PARAMETER, SCAN, WHILE, YIELD, check_condition
 from .core import Block, Contents, Op, Value, leaves
 from .errors import IrtoolError
 from .opdef import Builder, Family, SymbolSupply, detached, infer
@@ -91,7 +91,7 @@ def check_op(op: Op) -> Sequence[Contents | None]:
 
 
 def _check_builtin(op: Op) -> None:
-    if len(op.regions) != {IF: 2, WHILE: 1, FUSION: 1}.get(op.definition, 0):
+    if len(op.regions) != {IF: 2, WHILE: 1, SCAN: 1, FUSION: 1}.get(op.definition, 0):
         raise IrtoolError(f"{op.name} has the wrong number of regions")
     if op.definition is PARAMETER:
         if not isinstance(op["name"], str) or not op.result.type.is_static:
@@ -111,6 +111,17 @@ def _check_builtin(op: Op) -> None:
         check_condition(region.outputs[0])
         for values, verb in (op["carried"], "starts with"), (region.arguments, "takes"), (region.outputs[1:], "yields"):
             _check_types(op, [value.type for value in values], verb)
+    elif op.definition is SCAN:
+        (region,) = op.regions
+        carried, length = [value.type for value in op["carried"]], op["xs"][0].shape[0]
+        rows = [TensorType(x.dtype, x.shape[1:]) for x in op["xs"]]
+        if len(region.arguments) != len(carried + rows) or not all(
+            _agree(value.type, type) for value, type in zip(region.arguments, carried + rows)
+        ):
+            raise IrtoolError(f"the body of builtin.scan must take {carried + rows}")
+        _check_types(op, carried + [result.type for result in op.results[len(carried) :]], "starts with")
+        stacked = [TensorType(x.dtype, (length, *x.shape)) for x in region.outputs[len(carried) :]]
+        _check_types(op, [value.type for value in region.outputs[: len(carried)]] + stacked, "yields")
     else:
         (region,) = op.regions
         if [value.type for value in op["inputs"]] != [value.type for value in region.arguments]:

@@ -7,6 +7,7 @@ from ..ir import prim, sizes
 from ..ir.builtin import FUSION, PARAMETER, parameter
 from ..ir.core import Block, Op, Value, leaves, map_arguments
 from ..ir.errors import IrtoolError
+from ..ir.lazy import np
 from ..ir.opdef import Family
 from ..ir.program import Program
 from ..ir.sizes import Expr
@@ -95,8 +96,6 @@ def _stored_elements(program: Program, constants: set[Value]) -> dict[Value, int
 
 
 def _evaluated(program: Program, wanted: list[Value]) -> list[tuple[Value, Array]]:
-    import numpy as np
-
     from ..ir.reference import evaluate
 
     needed = set(wanted)

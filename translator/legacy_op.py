@@ -147,7 +147,8 @@ def rename(
     """A rule for legacy ops that differ from a `pd` op only in names.
 
     `slots` fill the leading parameters; `X?` is optional and `X*` a list. Every other parameter takes the attribute
-    that `attributes` names for it, or that of its own name. Its default is the legacy default.
+    that `attributes` names for it, or that of its own name. Its default is the legacy default. `out` names one
+    slot for all results, or a slot for each.
     """
 
     @rule(*types.split(), unused=unused)
@@ -157,4 +158,5 @@ def rename(
         operands = [readers[slot[-1]](slot[:-1]) if slot[-1] in readers else op[slot] for slot in slots]
         rest = definition.parameters[len(slots) :]
         values = {name: op.attr(attributes.get(name, name), definition.defaults.get(name, _REQUIRED)) for name in rest}
-        return {out: definition(*operands, **values)}
+        results = definition(*operands, **values)
+        return dict(zip(out.split(), results, strict=True)) if " " in out else {out: results}

@@ -10,6 +10,7 @@ import attrs
 from google.protobuf.message import DecodeError
 
 from ..ir.errors import IrtoolError
+from ..ir.lazy import np
 from ..ir.types import Array, TensorType
 from .desc import VarDesc, dtype_of, foreign_kind
 from .schema import TensorDesc
@@ -26,8 +27,6 @@ class Record:
     dims: tuple[int, ...]
 
     def load(self) -> Array:
-        import numpy as np
-
         array = np.frombuffer(self.buffer, self.type.dtype.value, math.prod(self.dims), self.offset)
         return np.require(array.reshape(self.dims), requirements="A")  # BLAS cannot use unaligned data
 
@@ -73,9 +72,9 @@ def _combined(path: Path, variables: Sequence[VarDesc], mapped: bool = True) -> 
             )
         for variable in variables:
             records[variable.name], offset = _record(path, buffer, offset, variable)
-        if offset != len(buffer):
+        if extra := len(buffer) - offset:
             raise IrtoolError(
-                f"the weights do not fit the program: {len(buffer) - offset} bytes remain after its {len(records)} tensors"
+                f"the weights do not fit the program: {extra} bytes remain after its {len(records)} tensors"
             )
     except IrtoolError as error:
         raise error.at(path) from None

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...ir.builtin import FUSION, PARAMETER
-from ...ir.core import Op
+from ...ir.core import Op, Value
 from ...ir.program import Program
 from ...ir.reference import evaluate
 from ...ir.types import Array
@@ -36,3 +36,12 @@ class NumpyExecutor(Walker[Array]):
 
     def to_host(self, tensor: Array) -> Array:
         return tensor
+
+    def empty(self, like: Value) -> Array:
+        return np.empty(tuple(map(self.size, like.shape)), like.dtype.value)
+
+    def row(self, tensor: Array, index: int) -> Array:
+        return tensor[index, ...]
+
+    def set_row(self, tensor: Array, index: int, row: Array) -> None:
+        tensor[index] = row

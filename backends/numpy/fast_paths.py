@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ...ir import prim
-from ...ir.opdef import OpDef
-from ...ir.reference import KERNELS, Kernel, widened, window_taps
+from ...ir.opdef import Kernel, OpDef
+from ...ir.reference import KERNELS, widened, window_taps
 from ...ir.types import Array
 
 _COLUMN_BYTES = 16 << 20

@@ -14,6 +14,7 @@ from triton.compiler import ASTSource
 from ...ir.errors import IrtoolError
 from ...ir.types import DType
 from .compiler import Binary, Target
+from .device import POINTER_ALIGNMENT
 from .jit import jit_function
 from .kernel import Kernel, Tiles
 
@@ -40,7 +41,7 @@ def _compile(function: Any, kernel: Kernel, tiles: Tiles, target: Target) -> Bin
     types = [f"*{_POINTEES.get(dtype, dtype.name)}" for dtype in kernel.pointers] + ["i32"] * kernel.size_count
     signature = dict(zip(function.arg_names, types + ["constexpr"] * len(tiles.blocks)))
     # Pointers are aligned, and the launcher checks that. Sizes get no hint, so one binary serves them all.
-    aligned = {(place,): [["tt.divisibility", 16]] for place in range(len(kernel.pointers))}
+    aligned = {(place,): [["tt.divisibility", POINTER_ALIGNMENT]] for place in range(len(kernel.pointers))}
     # Without fused multiply-adds, pointwise results on a GPU round as they do in NumPy.
     options = {"num_warps": tiles.warps, "num_stages": tiles.stages, "enable_fp_fusion": False}
     source = ASTSource(function, signature, dict(zip(kernel.template.value, tiles.blocks)), aligned)

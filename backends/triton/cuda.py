@@ -11,7 +11,7 @@ import numpy as np
 from ...ir.errors import IrtoolError
 from ...ir.types import Array
 from .compiler import Binary, Target, compile_kernels
-from .device import Launch
+from .device import POINTER_ALIGNMENT, Launch
 from .kernel import Kernel
 
 _HANDLE, _OUT = c_void_p, POINTER(c_void_p)
@@ -30,6 +30,7 @@ _SIGNATURES: dict[str, list[Any]] = {
     "cuMemFree_v2": [c_uint64],
     "cuMemcpyHtoDAsync_v2": [c_uint64, c_void_p, c_size_t, _HANDLE],
     "cuMemcpyDtoHAsync_v2": [c_void_p, c_uint64, c_size_t, _HANDLE],
+    "cuMemcpyDtoDAsync_v2": [c_uint64, c_uint64, c_size_t, _HANDLE],
     "cuModuleLoadData": [_OUT, c_char_p],
     "cuModuleGetFunction": [_OUT, _HANDLE, c_char_p],
     "cuFuncSetAttribute": [_HANDLE, c_int, c_int],
@@ -124,11 +125,14 @@ class Gpu:
         self._call("cuMemcpyDtoHAsync_v2", array.ctypes.data, address, array.nbytes, self._stream)
         self._call("cuStreamSynchronize", self._stream)
 
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        self._call("cuMemcpyDtoDAsync_v2", target, source, nbytes, self._stream)
+
     def launch(self, launch: Launch) -> None:
         function, binary = self._functions[launch.kernel.source]
         addresses = [address for address, _ in (*launch.reads, *launch.writes)]
-        if any(address % 16 for address in addresses):
-            raise IrtoolError(f"the kernel {binary.name} was given a pointer that is not aligned to 16 bytes")
+        if any(address % POINTER_ALIGNMENT for address in addresses):
+            raise IrtoolError(f"the kernel {binary.name} was given a pointer that is not aligned")
         values = [*map(c_uint64, addresses), *map(ctypes.c_int32, launch.sizes)]
         values += [c_uint64(0)] * (binary.parameters - len(values))  # scratch pointers, which no kernel here uses
         parameters = (c_void_p * len(values))(*map(ctypes.addressof, values))

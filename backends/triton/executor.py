@@ -18,7 +18,7 @@ from ...ir.reference import evaluate
 from ...ir.types import Array, DType
 from ..walker import Walker
 from .codegen import distinct_kernels
-from .device import ALIGNMENT, Allocation, Device, Launch, Pool, Span
+from .device import ALIGNMENT, POINTER_ALIGNMENT, Allocation, Device, Launch, Pool, Span
 from .kernel import KernelCall
 
 _RESIDENT = (PARAMETER, prim.constant)
@@ -37,6 +37,10 @@ class Buffer:
     @property
     def span(self) -> Span:
         return self.address, math.prod(self.shape) * self.dtype.itemsize
+
+    def row(self, index: int) -> "Buffer":
+        nbytes = math.prod(self.shape[1:]) * self.dtype.itemsize
+        return attrs.evolve(self, address=self.address + index * nbytes, shape=self.shape[1:])
 
 
 @attrs.define
@@ -121,14 +125,27 @@ class TritonExecutor(Walker[Buffer]):
             self._recordings.clear()
             self._arena = Allocation.on(self._device, 0)  # give the old one back first
             self._arena = Allocation.on(self._device, total)
-        return [self._buffer_for(value) for value in self.program.body.arguments]
+        return [self.empty(value) for value in self.program.body.arguments]
 
-    def _buffer_for(self, value: Value) -> Buffer:
-        shape = tuple(map(self.size, value.shape))
-        if value in self._offsets:
-            return Buffer(self._arena, self._arena.address + self._offsets[value], shape, value.dtype)
-        memory = self._pool.take(math.prod(shape) * value.dtype.itemsize)
-        return Buffer(memory, memory.address, shape, value.dtype)
+    def empty(self, like: Value) -> Buffer:
+        shape = tuple(map(self.size, like.shape))
+        if like in self._offsets:
+            return Buffer(self._arena, self._arena.address + self._offsets[like], shape, like.dtype)
+        memory = self._pool.take(math.prod(shape) * like.dtype.itemsize)
+        return Buffer(memory, memory.address, shape, like.dtype)
+
+    def row(self, tensor: Buffer, index: int) -> Buffer:
+        view = tensor.row(index)
+        address, nbytes = view.span
+        if address % POINTER_ALIGNMENT == 0:
+            return view
+        memory = self._pool.take(nbytes)
+        self._device.copy(memory.address, address, nbytes)
+        return attrs.evolve(view, memory=memory, address=memory.address)
+
+    def set_row(self, tensor: Buffer, index: int, row: Buffer) -> None:
+        if math.prod(row.shape):
+            self._device.copy(tensor.row(index).address, *row.span)
 
     def execute(self, op: Op, arguments: dict[str, Any]) -> Sequence[Buffer]:
         if op in self._resident:
@@ -146,7 +163,7 @@ class TritonExecutor(Walker[Buffer]):
         inside = (result for inner in op.regions[0] for result in inner.results)
         if any(self.size(value.numel) >= _INDEX_LIMIT for value in (*op.operands, *inside)):
             raise IrtoolError(f"a tensor has {_INDEX_LIMIT} elements or more, which the Triton backend cannot index")
-        outputs = [self._buffer_for(result) for result in op.results]
+        outputs = [self.empty(result) for result in op.results]
         writes = [buffer.span for buffer in outputs]
         if any(nbytes for _, nbytes in writes):
             writes += [(self._faults.address + 4 * self._first_fault[op], 4 * len(call.faults))] if call.faults else []

@@ -39,6 +39,9 @@ class Interpreter:
     def download(self, address: int, array: Array) -> None:
         array[...] = np.frombuffer(self.worker.call("read", address, array.nbytes), array.dtype).reshape(array.shape)
 
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        self.worker.call("copy", target, source, nbytes)
+
     def launch(self, launch: Launch) -> None:
         kernel = launch.kernel
         tiles = kernel.candidates[0] if self._gpu_tiles else interpreter_tiles(kernel, launch.extents)

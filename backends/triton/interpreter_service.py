@@ -55,6 +55,9 @@ class Service:
     def read(self, address: int, nbytes: int) -> bytes:
         return ctypes.string_at(address, nbytes)
 
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        ctypes.memmove(target, source, nbytes)
+
     def launch(
         self, kernel: Kernel, programs: int, reads: Sequence[Span], writes: Sequence[Span], integers: Sequence[int]
     ) -> None:

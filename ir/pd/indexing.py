@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from .. import prim, sizes
 from ..core import Value
 from ..errors import IrtoolError
-from ..opdef import Family, composite, fresh_size, primitive
+from ..lazy import np
+from ..opdef import composite, computes, fresh_size, opaque
 from ..prim import Int, Ints
 from ..sizes import Shape, Size, ceildiv, product
-from ..types import DType, TensorType
+from ..types import Array, DType, TensorType
 from ._common import check_rank, positions
 
 # Exporters write "to the end" as a huge number: 2**31 - 1, or 10**7 in old versions.
@@ -154,9 +155,14 @@ def triu(x: Value, *, diagonal: int = 0) -> Value:
     return prim.where(_diagonals(x) >= diagonal, x, 0)
 
 
-@primitive(Family.OPAQUE, "pd")
+@opaque
 def nonzero(condition: Value) -> TensorType:
     return TensorType(DType.i64, (fresh_size(), condition.rank))
+
+
+@computes(nonzero)
+def _nonzero(condition: Array) -> Array:
+    return np.argwhere(condition)
 
 
 @composite

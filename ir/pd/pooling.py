@@ -9,7 +9,7 @@ from ..errors import IrtoolError
 from ..opdef import Family, OpDef
 from ..prim import Ints
 from ..sizes import Size, at_least, ceildiv, product
-from ..types import LARGEST_FINITE
+from ..types import LARGEST_FINITE, DType
 from ._common import channel_axis, check_choice, check_rank, paddings_of, positions, widened, window_count
 
 
@@ -35,13 +35,54 @@ def _pooling(name: str, axes: int) -> OpDef[..., Value]:
         sizes = (1,) * axes if global_pooling else prim.sizes_of(kernel_size)
         if len(sizes) != axes:
             raise IrtoolError(f"the kernel size {list(sizes)} does not fit {axes} axes")
-        if global_pooling or adaptive:
-            y = _adaptive(y, sizes, average)
+        if global_pooling or (adaptive and average):
+            return prim.move_axis(prim.convert(_adaptive(y, sizes, average), x.dtype), -1, channels)
+        window = [prim.static(size, "a pooling window") for size in sizes]
+        pads = paddings_of(padding_algorithm, paddings, y.shape[1:-1], window, strides)
+        if adaptive:  # for a maximum, Paddle takes the kernel size as both the window and the number of windows
+            y = prim.pool(y, combine="max", window=window, size=window, strides=strides, padding=[p for p, _ in pads])
+            y = prim.maximum(y, -LARGEST_FINITE[y.dtype])
         else:
-            window = [prim.static(size, "a pooling window") for size in sizes]
-            pads = paddings_of(padding_algorithm, paddings, y.shape[1:-1], window, strides)
             y = _sliding(y, window, strides, pads, ceil_mode, average, exclusive)
         return prim.move_axis(prim.convert(y, x.dtype), -1, channels)
+
+    return OpDef(f"pd.{name}", body, Family.COMPOSITE)
+
+
+def _max_pooling_with_index(name: str, axes: int) -> OpDef[..., tuple[Value, Value]]:
+    def body(
+        x: Value,
+        *,
+        kernel_size: Sequence[int],
+        strides: Sequence[int] = (1,) * axes,
+        paddings: Sequence[int] = (0,) * axes,
+        global_pooling: bool = False,
+        adaptive: bool = False,
+    ) -> tuple[Value, Value]:
+        """Each maximum, and its first position within its flattened channel."""
+        check_rank(x, axes + 2)
+        y, extents = widened(prim.move_axis(x, 1, -1)), x.shape[2:]
+        if global_pooling or adaptive:
+            largest = _adaptive(y, (1,) * axes if global_pooling else kernel_size, average=False)
+            bins = [_bins(extent, count) for extent, count in zip(extents, largest.shape[1:])]
+        else:
+            pads = paddings_of("EXPLICIT", paddings, extents, kernel_size, strides)
+            largest = _sliding(y, kernel_size, strides, pads, ceil_mode=False, average=False, exclusive=True)
+            starts = [positions(n, 0, 2) * s - low for n, s, (low, _) in zip(largest.shape[1:], strides, pads)]
+            bins = [(start, prim.minimum(start + k, n), k) for start, k, n in zip(starts, kernel_size, extents)]
+        rank, flat = 2 * axes + 2, prim.full(0, shape=(), dtype=DType.i32)
+        for place, extent in enumerate(extents):
+            y, index = _gathered(y, 2 * place + 1, rank, *bins[place], -math.inf)
+            flat = flat * extent + index
+        spaced = prim.reshape(
+            largest, shape=[1 if axis in range(2, rank - 1, 2) else n for axis, n in enumerate(y.shape)]
+        )
+        first = prim.reduce_min(
+            prim.where(prim.eq(y, spaced), flat, product(extents)), axes=tuple(range(2, rank - 1, 2))
+        )
+        return prim.move_axis(prim.convert(largest, x.dtype), -1, 1), prim.move_axis(
+            prim.reshape(first, shape=largest.shape), -1, 1
+        )
 
     return OpDef(f"pd.{name}", body, Family.COMPOSITE)
 
@@ -71,8 +112,24 @@ def _sliding(
     return y / prim.cast(math.prod(counts[1:], start=counts[0]), dtype=y.dtype)
 
 
+def _bins(extent: Size, count: Size) -> tuple[Value, Value, Size]:
+    """The starts and ends of even bins, rounded outwards, as columns; and a bound on their length."""
+    scaled = positions(count, 0, 2) * extent
+    return scaled // count, (scaled + (extent + count - 1)) // count, ceildiv(extent, count) + 1
+
+
+def _gathered(
+    x: Value, axis: int, rank: int, start: Value, end: Value, longest: Size, fill: float
+) -> tuple[Value, Value]:
+    """`x` with one axis split into bins and their elements, and where each came from, laid out for `rank` axes."""
+    index = start + positions(longest, 1, 2)
+    clamped = prim.clamp(index, 0, x.shape[axis] - 1)
+    x = prim.take(x, clamped, axis=axis, checked=False)
+    inside = prim.reshape((index >= 0) & (index < end), shape=(*index.shape, *[1] * (x.rank - axis - 2)))
+    return prim.where(inside, x, fill), prim.reshape(clamped, shape=(*index.shape, *[1] * (rank - axis - 2)))
+
+
 def _adaptive(x: Value, sizes: Sequence[Size], average: bool) -> Value:
-    """Bin `i` of `n` covers `[floor(i * extent / n), ceil((i + 1) * extent / n))`."""
     reduce = prim.reduce_sum if average else prim.reduce_max
     shape, spatial = (x.shape[0], *sizes, x.shape[-1]), list(zip(x.shape[1:-1], sizes))
     for bins in sizes:
@@ -81,24 +138,16 @@ def _adaptive(x: Value, sizes: Sequence[Size], average: bool) -> Value:
         y = reduce(x, axes=tuple(range(1, x.rank - 1)))
         return y / product(x.shape[1:-1]) if average else y
     rank = 2 * len(sizes) + 2
-    inside: list[Value] = []
     count: Value | Size = 1
     for place, (extent, bins) in enumerate(spatial):
         axis = 2 * place + 1
         if extent % bins == 0:
             x = prim.reshape(x, shape=(*x.shape[:axis], bins, extent // bins, *x.shape[axis + 1 :]))
             count = count * (extent // bins)
-            continue
-        longest = ceildiv(extent, bins) + 1
-        start = positions(bins, axis, rank) * extent // bins
-        end = (positions(bins, axis, rank) * extent + (extent + bins - 1)) // bins
-        index = start + positions(longest, axis + 1, rank)
-        inside.append(index < end)
-        count = count * (end - start)
-        index = prim.reshape(prim.minimum(index, extent - 1), shape=(bins, longest))
-        x = prim.take(x, index, axis=axis, checked=False)
-    for condition in inside:
-        x = prim.where(condition, x, 0.0 if average else -math.inf)
+        else:
+            start, end, longest = _bins(extent, bins)
+            x, _ = _gathered(x, axis, rank, start, end, longest, 0.0 if average else -math.inf)
+            count = count * prim.along(end - start, axis, rank)
     y = reduce(x, axes=tuple(range(2, rank - 1, 2)))
     if average:
         y = y / (prim.cast(count, dtype=y.dtype) if isinstance(count, Value) else count)
@@ -107,3 +156,5 @@ def _adaptive(x: Value, sizes: Sequence[Size], average: bool) -> Value:
 
 pool2d = _pooling("pool2d", 2)
 pool3d = _pooling("pool3d", 3)
+max_pool2d_with_index = _max_pooling_with_index("max_pool2d_with_index", 2)
+max_pool3d_with_index = _max_pooling_with_index("max_pool3d_with_index", 3)

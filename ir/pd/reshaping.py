@@ -60,7 +60,7 @@ def squeeze(x: Value, axis: Ints = ()) -> Value:
     The rank cannot wait for run time, so a symbolic size must be 1 if its axis is named, and must not be otherwise.
     """
     named = prim.axes_of(axis, x.rank)
-    kept = []
+    kept: list[Size] = []
     for each, size in enumerate(x.shape):
         if isinstance(size, int):
             kept += [size] if size != 1 or (named and each not in named) else []

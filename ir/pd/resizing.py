@@ -1,6 +1,7 @@
 """Interpolation. Source positions are computed in float32, step by step as Paddle does, so that they round alike."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 
 from .. import prim
@@ -38,7 +39,7 @@ def _interpolation(method: str, ranks: Sequence[int]) -> OpDef[..., Value]:
         if list(targets) == extents:
             return x
         y = x if method == "nearest" else widened(x)
-        for axis, extent, target, factor in zip(axes, extents, targets, factors or [None] * len(axes)):
+        for axis, extent, target, factor in itertools.zip_longest(axes, extents, targets, factors):
             if method == "nearest" and not align_corners and _repeats(extent, target, factor):
                 y = _repeat(y, axis, target // extent)
                 continue

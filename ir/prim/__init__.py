@@ -8,5 +8,6 @@ from .contraction import *
 from .pointwise import *
 from .reduce import *
 from .requirements import *
+from .scatter import *
 from .sources import *
 from .views import *

@@ -79,6 +79,16 @@ def with_size(shape: Sequence[Size], axis: int, size: Size) -> Shape:
     return (*shape[:axis], size, *shape[axis + 1 :])
 
 
+def conform(x: Value, type: TensorType) -> Value:
+    """`x` with exactly this type, whose sizes it must have when the program runs."""
+    complaint = f"expected {type}, not {x.type}"
+    if x.dtype is not type.dtype or x.rank != len(type.shape):
+        raise IrtoolError(complaint)
+    for size, wanted in zip(x.shape, type.shape):
+        require_equal(size, wanted, complaint)
+    return x if x.type == type else reshape(x, shape=type.shape)
+
+
 def along(x: Value, axis: int, rank: int) -> Value:
     """A vector laid along one axis of a tensor of `rank`, ready to broadcast."""
     return reshape(x, shape=with_size([1] * rank, axis, x.numel))

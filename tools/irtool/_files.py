@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from .ir.errors import IrtoolError
+from .ir.lazy import np
 from .ir.types import Array
 
 Content = str | Callable[[IO[bytes]], None]
@@ -63,8 +64,6 @@ def npz_content(arrays: Iterable[tuple[str, Array]]) -> Content:
     def write(file: IO[bytes]) -> None:
         import zipfile
 
-        import numpy as np
-
         with zipfile.ZipFile(file, "w") as archive:
             for name, array in arrays:
                 with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
@@ -88,8 +87,6 @@ def read_npz(path: Path) -> dict[str, Array]:
 
 def _read_member(path: Path, member: str) -> Any:
     import zipfile
-
-    import numpy as np
 
     with _reading_npz(path), zipfile.ZipFile(path) as archive, archive.open(member) as file:
         return np.lib.format.read_array(file, allow_pickle=False)

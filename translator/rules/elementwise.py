@@ -43,10 +43,11 @@ def _with_axis(type: str, build: Callable[[Value, Value], Value]) -> None:
         return {"Out": build(x, y)}
 
 
-for _name, _definition in {
+_ARITHMETIC: dict[str, Callable[[Value, Value], Value]] = {
     "add": pd.add, "sub": pd.subtract, "mul": pd.multiply, "div": pd.divide, "max": pd.maximum, "min": pd.minimum,
     "mod": pd.remainder, "floordiv": pd.floor_divide, "pow": pd.elementwise_pow,
-}.items():  # fmt: skip
+}  # fmt: skip
+for _name, _definition in _ARITHMETIC.items():
     _with_axis(f"elementwise_{_name}", _definition)
 for _name in "equal not_equal less_than less_equal greater_than greater_equal".split():
     _with_axis(_name, getattr(pd, _name))

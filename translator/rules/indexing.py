@@ -7,8 +7,8 @@ from ...ir.types import DType
 from ..legacy_op import LegacyOp, Outputs, rename, rule
 
 # How an embedding table is stored and trained.
-_TABLE_HINTS = """is_sparse is_distributed remote_prefetch trainer_id epmap height_sections table_names grad_inplace slot
-    entry entry_config table_class""".split()
+_TABLE_HINTS = """is_sparse is_distributed remote_prefetch trainer_id epmap height_sections table_names grad_inplace
+    slot entry entry_config table_class""".split()
 
 rename("gather_nd", pd.gather_nd, "X", "Index")
 rename("index_select", pd.index_select, "X", "Index", axis="dim")

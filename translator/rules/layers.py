@@ -13,6 +13,8 @@ for _name in "conv2d conv3d depthwise_conv2d conv2d_transpose conv3d_transpose d
 
 rename("pool2d", pd.pool2d, "X", kernel_size="ksize")
 rename("pool3d", pd.pool3d, "X", kernel_size="ksize")
+rename("max_pool2d_with_index", pd.max_pool2d_with_index, "X", out="Out Mask", kernel_size="ksize")
+rename("max_pool3d_with_index", pd.max_pool3d_with_index, "X", out="Out Mask", kernel_size="ksize")
 rename("layer_norm", pd.layer_norm, "X", "Scale?", "Bias?", out="Y", unused=["Mean", "Variance"])
 rename(
     "group_norm", pd.group_norm, "X", "Scale?", "Bias?", out="Y", unused=["Mean", "Variance"], data_format="data_layout"
@@ -22,17 +24,8 @@ rename("norm", pd.norm, "X", unused=["Norm"])
 rename("affine_channel", pd.affine_channel, "X", "Scale", "Bias")
 
 
-@rule("max_pool2d_with_index", "max_pool3d_with_index", unused=["Mask"])
-def max_pool_with_index(op: LegacyOp) -> Outputs:
-    build, axes = (pd.pool2d, 2) if "2d" in op.type else (pd.pool3d, 3)
-    flags = {name: op.attr(name, False) for name in ("global_pooling", "adaptive")}
-    strides, paddings = op.attr("strides", (1,) * axes), op.attr("paddings", (0,) * axes)
-    return {"Out": build(op["X"], op.attr("ksize"), strides=strides, paddings=paddings, **flags)}
-
-
 @rule(
     "batch_norm",
-    "sync_batch_norm",
     unused=["SavedMean", "SavedVariance", "ReserveSpace"],
     kept=["MeanOut", "VarianceOut"],
 )
@@ -70,11 +63,11 @@ def interpolate(op: LegacyOp) -> Outputs:
         scale = scale if len(scale) >= len(fixed) and min(scale) > 0 else None
     listed, vector = op.inputs("SizeTensor"), op.optional("OutSize")
     size = listed or vector or (fixed if scale is None else None)
-    if not op.type.endswith("_v2") and size is None:
-        # The old ops step by the ratio of the sizes, which only a whole scale is sure to equal.
-        if isinstance(scale, Value) or not float(scale[0]).is_integer():
-            size = _scaled_size(x, scale, 1 if layout.endswith("C") else 2)
-    if listed or (size is not None and not op.type.endswith("_v2")):
+    # The old ops step by the ratio of the sizes, which only a whole scale is sure to equal.
+    is_old = not op.type.endswith("_v2")
+    if is_old and size is None and (isinstance(scale, Value) or not float(scale[0]).is_integer()):
+        size = _scaled_size(x, scale, 1 if layout.endswith("C") else 2)
+    if listed or (is_old and size is not None):
         scale = None
     alignment = {"align_corners": op.attr("align_corners", True), "align_mode": op.attr("align_mode", 1)}
     return {"Out": getattr(pd, f"{method}_interp")(x, size, scale, data_format=layout, **alignment)}
