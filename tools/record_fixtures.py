@@ -1,0 +1,32 @@
+"""Records the tests' expected values from Paddle 2.6.2. Run it with `make fixtures`.
+
+Usage: record_fixtures.py [FAMILY...], where a family is `models` or NAME for tools/fixtures/ops_NAME.py.
+"""
+
+import importlib
+import sys
+import zlib  # noqa: F401 (loaded after Paddle, it binds to Paddle's own copy of the library and crashes)
+from pathlib import Path
+
+import paddle
+from fixtures import models, recording
+
+TOOLS = Path(__file__).resolve().parent
+FIXTURES = TOOLS.parent / "tests" / "fixtures"
+
+
+def main(families: list[str]) -> None:
+    if paddle.__version__ != "2.6.2":
+        sys.exit(f"the fixtures come from Paddle 2.6.2, not {paddle.__version__}")
+    known = [path.stem.removeprefix("ops_") for path in sorted(TOOLS.glob("fixtures/ops_*.py"))]
+    for family in families or [*known, "models"]:
+        if family == "models":
+            models.record(FIXTURES / "models")
+        else:
+            recording.start(family)
+            importlib.import_module(f"fixtures.ops_{family}")
+            recording.finish(FIXTURES / "ops" / f"{family}.npz")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
