@@ -1,0 +1,36 @@
+# Each target makes the environment that it needs. `gpu-check` instead uses what $(PYTHON) already has.
+PYTHON ?= python3
+BIN := .venv/bin
+OLDEST_TRITON := .venv-triton-3.6/bin
+PADDLE2 ?= .venv-paddle-2.6.2/bin/python
+
+.PHONY: demo test test-oldest-triton lint fixtures
+
+demo: $(BIN)/.ready
+	$(BIN)/python examples/demo.py
+
+test: $(BIN)/.ready
+	$(BIN)/python -m pytest -q -n auto
+
+test-oldest-triton: $(OLDEST_TRITON)/.ready
+	$(OLDEST_TRITON)/python -m pytest -q -n auto -m triton
+
+lint: $(BIN)/.ready
+	$(BIN)/python tools/lint.py
+
+fixtures: $(PADDLE2)
+	$(PADDLE2) tools/record_fixtures.py $(FAMILIES)
+
+$(BIN)/.ready: setup.cfg
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -e ".[test,lint]"
+	touch $@
+
+$(OLDEST_TRITON)/.ready: setup.cfg
+	$(PYTHON) -m venv $(dir $(OLDEST_TRITON))
+	$(OLDEST_TRITON)/pip install -q -e ".[test]" "triton==3.6.*"
+	touch $@
+
+.venv-paddle-%/bin/python:
+	$(PYTHON) -m venv .venv-paddle-$*
+	$@ -m pip install -q paddlepaddle==$* setuptools hypothesis || { rm -r .venv-paddle-$*; false; }
