@@ -14,3 +14,5 @@ from .pooling import *
 from .reduction import *
 from .reshaping import *
 from .resizing import *
+from .sorting import *
+from .updating import *

@@ -2,51 +2,32 @@
 
 from collections.abc import Sequence
 
-from .. import prim, sizes
+from .. import prim
 from ..core import Value
 from ..errors import IrtoolError
 from ..lazy import np
 from ..opdef import composite, computes, fresh_size, opaque
 from ..prim import Int, Ints
-from ..sizes import Shape, Size, ceildiv, product
+from ..sizes import Shape, Size, product
 from ..types import Array, DType, TensorType
 from ._common import check_rank, positions
-
-# Exporters write "to the end" as a huge number: 2**31 - 1, or 10**7 in old versions.
-_HUGE = 10**7
+from ._slicing import from_front, read_span
 
 
-def _from_front(index: Size, extent: Size) -> Size:
-    if prim.assume_at_least(index, 0):
-        return index
-    return index + extent * sizes.minimum(sizes.maximum(-index, 0), 1)
-
-
-def _clamped(index: Size, extent: Size) -> Size:
-    if isinstance(index, int) and index >= _HUGE and (index >= 2**31 - 1 or prim.assume_at_least(index, extent)):
-        return extent
-    return sizes.minimum(sizes.maximum(_from_front(index, extent), 0), extent)
-
-
-def _slice_axis(x: Value, axis: int, start: Size, end: Size, step: int, single: bool) -> Value:
+def _slice_axis(x: Value, axis: int, start: Size, end: Size, step: Size, single: bool) -> Value:
     extent = x.shape[axis]
-    if step == 0:
-        raise IrtoolError("the stride of a slice is zero")
     if single:
         complaint = f"[{start}:{end}] is not one element of an axis of size {extent}"
-        first = _from_front(start, extent)
+        first = from_front(start, extent)
         if isinstance(start, int) and isinstance(end, int) and isinstance(extent, int) and (start, end) != (-1, 0):
-            prim.require_equal(_slice_axis(x, axis, start, end, step, False).shape[axis], 1, complaint)
+            prim.require_equal(read_span(extent, start, end, step).count, 1, complaint)
         prim.require_at_least(first, 0, complaint)
         prim.require_at_least(extent - 1, first, complaint)
         return prim.slice(x, axis=axis, start=first, size=1)
-    first, stop = _clamped(start, extent), _clamped(end, extent)
-    if step < 0:
-        # Going backwards, Paddle reads an end of -1 as "past the front", and stops any other at element 0.
-        first = sizes.minimum(first, extent - 1)
-        stop = stop + (1 - sizes.minimum(sizes.maximum(end + 1, -1 - end), 1)) * (-1 - stop)
-    span = stop - first if step > 0 else first - stop
-    return prim.slice(x, axis=axis, start=first, size=ceildiv(sizes.maximum(span, 0), abs(step)), step=step)
+    span = read_span(extent, start, end, step)
+    if isinstance(step, int):
+        return prim.slice(x, axis=axis, start=span.first, size=span.count, step=step)
+    return prim.take(x, positions(span.count, 0, 1) * step + span.first, axis=axis, checked=False)
 
 
 def _sliced(x: Value, axes: Sequence[int], starts: Shape, ends: Shape, steps: Shape, dropped: Sequence[int]) -> Value:
@@ -54,7 +35,7 @@ def _sliced(x: Value, axes: Sequence[int], starts: Shape, ends: Shape, steps: Sh
         raise IrtoolError(f"a slice of {len(axes)} axes has {len(starts)} starts and {len(ends)} ends")
     dropped = prim.axes_of(dropped, x.rank)
     for axis, start, end, step in zip(prim.axes_of(axes, x.rank), starts, ends, steps):
-        x = _slice_axis(x, axis, start, end, prim.static(step, "the stride of a slice"), axis in dropped)
+        x = _slice_axis(x, axis, start, end, step, axis in dropped)
     return prim.reshape(x, shape=[size for axis, size in enumerate(x.shape) if axis not in dropped]) if dropped else x
 
 

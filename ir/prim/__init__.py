@@ -9,5 +9,6 @@ from .pointwise import *
 from .reduce import *
 from .requirements import *
 from .scatter import *
+from .sorting import *
 from .sources import *
 from .views import *

@@ -35,11 +35,16 @@ def fill_any_like(op: LegacyOp) -> Outputs:
     return {"Out": pd.full_like(op["X"], op.attr("value", 0.0), dtype=op.dtype("dtype"))}
 
 
+def listed_values(op: LegacyOp) -> tuple[float, ...]:
+    """Older writers have one attribute for each dtype."""
+    lists = [op.attr(f"{kind}values", ()) for kind in ("", "bool_", "int32_", "int64_", "fp16_", "fp32_", "fp64_")]
+    return next((each for each in lists if each), ())
+
+
 @rule("assign_value")
 def assign_value(op: LegacyOp) -> Outputs:
-    lists = [op.attr(f"{kind}values", ()) for kind in ("", "bool_", "int32_", "int64_", "fp32_", "fp64_")]
-    values = next((each for each in lists if each), ())
-    return {"Out": pd.assign_value(shape=op.attr("shape"), dtype=op.dtype("dtype", DType.f32), values=values)}
+    shape, dtype = op.attr("shape"), op.dtype("dtype", DType.f32)
+    return {"Out": pd.assign_value(shape=shape, dtype=dtype, values=listed_values(op))}
 
 
 @rule("linspace")

@@ -5,6 +5,7 @@ from ...ir.errors import IrtoolError
 from ...ir.prim import Ints
 from ...ir.types import DType
 from ..legacy_op import LegacyOp, Outputs, rename, rule
+from .creation import listed_values
 
 # How an embedding table is stored and trained.
 _TABLE_HINTS = """is_sparse is_distributed remote_prefetch trainer_id epmap height_sections table_names grad_inplace
@@ -59,3 +60,16 @@ def one_hot_v2(op: LegacyOp) -> Outputs:
 @rule("tril_triu")
 def tril_triu(op: LegacyOp) -> Outputs:
     return {"Out": (pd.tril if op.attr("lower", False) else pd.triu)(op["X"], diagonal=op.attr("diagonal", 0))}
+
+
+@rule("set_value")
+def set_value(op: LegacyOp) -> Outputs:
+    op.ignore("dtype")  # always that of the input
+    x, tensor, axes = op["Input"], op.optional("ValueTensor"), op.attr("axes")
+    starts, ends = (op.ints(f"{name.title()}TensorList", attr=name, default=()) for name in ("starts", "ends"))
+    steps = op.ints("StepsTensorList", attr="steps", default=()) or (1,) * len(axes)
+    options = {"axes": axes, "decrease_axes": op.attr("decrease_axes", ()), "none_axes": op.attr("none_axes", ())}
+    shape, values = op.attr("shape", ()), listed_values(op)
+    if tensor is None:
+        return {"Out": pd.set_value(x, starts, ends, steps, shape=shape, values=values, **options)}
+    return {"Out": pd.set_value_with_tensor(x, tensor, starts, ends, steps, **options)}
