@@ -127,6 +127,8 @@ class _Scope:
                     self.values.pop(name, None)
                     self.uncomputed[name] = f"the {slot} output of {desc.type}"
                 continue
+            if outputs.get(slot, ()) is None:
+                continue
             values = as_tuple(outputs.get(slot))
             if len(values) != len(names):
                 raise IrtoolError(f"the output {slot} has {len(names)} variables, but the op gives {len(values)}")

@@ -16,7 +16,8 @@ from ..ir.prim import Ints
 from ..ir.types import DType
 from .desc import OpDesc, VariableRef, decode_attribute, dtype_of
 
-Outputs: TypeAlias = Mapping[str, Value | Sequence[Value]]
+# A slot that is given None keeps what its variables held before.
+Outputs: TypeAlias = Mapping[str, Value | Sequence[Value] | None]
 _REQUIRED: Any = object()
 
 # Attributes that choose a device or a library, or annotate an op for other tools.
@@ -26,9 +27,9 @@ _HARMLESS = frozenset(
     exhaustive_search workspace_size_MB x_data_format y_data_format deterministic inplace
     Scale_in Scale_in_eltwise Scale_out Scale_weights Scale_x Scale_y scale_out scale_x scale_y
     fuse_alpha fuse_beta fuse_brelu_threshold
-    out_threshold quantization_type skip_quant activation_bits weight_bits bit_length""".split()
+    out_threshold out_min out_max quantization_type skip_quant activation_bits weight_bits bit_length""".split()
 )
-_RECORDED_RANGE = re.compile(r"\w+\d_threshold")
+_RECORDED_RANGE = re.compile(r"\w+\d_threshold|.+\.(min|max)")
 # Attributes by which an inference engine marks fused work. They are harmless only while switched off.
 _FUSED_WORK = re.compile(r"fused?_\w+")
 
@@ -55,6 +56,12 @@ class LegacyOp:
 
     def optional(self, slot: str) -> Value | None:
         return self[slot] if self._desc.inputs.get(slot) else None
+
+    def previous(self, slot: str) -> Value:
+        """What an output held before the op, for one that is updated without being an input."""
+        if self.output_count(slot) != 1:
+            raise IrtoolError(f"the output {slot} must be one variable, but has {self.output_count(slot)}")
+        return self._read(self._desc.outputs[slot][0])
 
     def output_count(self, slot: str) -> int:
         return len(self._desc.outputs.get(slot, ()))
