@@ -1,6 +1,7 @@
 """A program made ready to call: checks the feeds, and rebuilds for shapes that its symbolic form did not foresee."""
 
 import functools
+import re
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -15,6 +16,7 @@ from ..ir.types import Array
 from .walker import UnmetRequirement, Walker, check_requirement, input_requirements
 
 _PINNED_KEPT = 8
+_LOD = re.compile(r"(\.lod)+$")
 
 
 class Model:
@@ -54,7 +56,8 @@ def check_sizes(requirements: list[Op], symbols: Mapping[str, int]) -> None:
 def checked_feeds(program: Program, inputs: Mapping[str, Any]) -> dict[str, Array]:
     """The feeds in the program's order."""
     wanted = program.inputs
-    if unknown := [name for name in inputs if name not in wanted]:
+    # Offsets that the program has no use for may be given all the same.
+    if unknown := [name for name in inputs if name not in wanted and _LOD.sub("", name) not in wanted]:
         raise IrtoolError(f"the program has no input '{unknown[0]}'; its inputs are {', '.join(wanted) or 'none'}")
     if missing := [name for name in wanted if name not in inputs]:
         raise IrtoolError(f"no value was given for the input {', '.join(f'{n} ({wanted[n].type})' for n in missing)}")
@@ -64,4 +67,12 @@ def checked_feeds(program: Program, inputs: Mapping[str, Any]) -> dict[str, Arra
         if array.dtype.name != value.dtype.value:
             raise IrtoolError(f"the input '{name}' is {array.dtype}, but the program takes {value.dtype.value}")
         feeds[name] = np.asarray(array, value.dtype.value)  # in this machine's byte order
+    for name, array in feeds.items():
+        if (offsets := feeds.get(f"{name}.lod")) is not None and offsets.ndim == 1 and array.ndim:
+            _check_offsets(name, offsets, len(array) - name.endswith(".lod"))
     return feeds
+
+
+def _check_offsets(name: str, offsets: Array, count: int) -> None:
+    if not len(offsets) or offsets[0] != 0 or offsets[-1] != count or (offsets[1:] < offsets[:-1]).any():
+        raise IrtoolError(f"the offsets in '{name}.lod' must rise from 0 to {count}, but are {offsets}")

@@ -29,7 +29,8 @@ class OpCase:
 
     @property
     def shapes(self):
-        return {name: array.shape for name, array in self.inputs.items()}
+        taken = self.load().inputs  # it lacks offsets that no op reads
+        return {name: array.shape for name, array in self.inputs.items() if name in taken}
 
 
 def op_cases():

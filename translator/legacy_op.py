@@ -3,9 +3,11 @@
 A rule only builds `pd` ops. Whatever it does not read must be declared harmless, or the op is refused.
 """
 
+from __future__ import annotations
+
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import attrs
 
@@ -15,9 +17,15 @@ from ..ir.opdef import OpDef
 from ..ir.prim import Ints
 from ..ir.types import DType
 from .desc import OpDesc, VariableRef, decode_attribute, dtype_of
+from .variables import Content, LodTensor
 
+if TYPE_CHECKING:
+    from .scope import Scope
+
+# A bare value takes the sequences of the op's main input if it has the same rows. A `LodTensor` states its own.
 # A slot that is given None keeps what its variables held before.
-Outputs: TypeAlias = Mapping[str, Value | Sequence[Value] | None]
+Outputs: TypeAlias = Mapping[str, Value | Content | Sequence[Value | Content] | None]
+_MAIN_INPUTS = ("X", "Input", "Ids", "Logits", "x")
 _REQUIRED: Any = object()
 
 # Attributes that choose a device or a library, or annotate an op for other tools.
@@ -35,8 +43,9 @@ _FUSED_WORK = re.compile(r"fused?_\w+")
 
 
 class LegacyOp:
-    def __init__(self, desc: OpDesc, read: Callable[[str], Value]) -> None:
-        self._desc, self._read = desc, read
+    def __init__(self, desc: OpDesc, scope: Scope) -> None:
+        self._desc, self.scope = desc, scope
+        self._tensors: dict[str, list[LodTensor]] = {}
         self._seen_inputs: set[str] = set()
         self._seen_attributes: set[str] = set()
 
@@ -45,14 +54,50 @@ class LegacyOp:
         return self._desc.type
 
     def __getitem__(self, slot: str) -> Value:
-        values = self.inputs(slot)
-        if len(values) != 1:
-            raise IrtoolError(f"the input {slot} must be one variable, but has {len(values)}")
-        return values[0]
+        return self.tensor(slot).data
 
     def inputs(self, slot: str) -> list[Value]:
+        return [tensor.data for tensor in self.tensors(slot)]
+
+    def names(self, slot: str) -> list[str]:
         self._seen_inputs.add(slot)
-        return [self._read(name) for name in self._desc.inputs.get(slot, ())]
+        return self._desc.inputs.get(slot, [])
+
+    def name(self, slot: str) -> str:
+        if len(names := self.names(slot)) != 1:
+            raise IrtoolError(f"the input {slot} must be one variable, but has {len(names)}")
+        return names[0]
+
+    def tensors(self, slot: str) -> list[LodTensor]:
+        """The inputs along with their sequences, if they have any."""
+        if slot not in self._tensors:
+            self._tensors[slot] = [self.scope.tensor(name) for name in self.names(slot)]
+        return self._tensors[slot]
+
+    def tensor(self, slot: str) -> LodTensor:
+        self.name(slot)
+        return self.tensors(slot)[0]
+
+    def lod(self, slot: str) -> Value:
+        """The offsets that divide the rows of an input, which must have them."""
+        self.name(slot)
+        return self.lods(slot)[0]
+
+    def lods(self, slot: str) -> list[Value]:
+        for name, tensor in zip(self.names(slot), self.tensors(slot)):
+            if not tensor.levels:
+                raise IrtoolError(f"the input {slot} must be divided into sequences, but '{name}' has no LoD")
+        return [tensor.levels[-1] for tensor in self.tensors(slot)]
+
+    def with_shared_lod(self, result: Value) -> LodTensor:
+        """Paddle's ShareLoD: a result with a row for each row of the main input is divided as that is."""
+        main = next((self._tensors[slot][0] for slot in _MAIN_INPUTS if self._tensors.get(slot)), None)
+        if main is None or not main.levels or not result.rank or not main.data.rank:
+            return LodTensor(result)
+        # An op that requires its operands to have equal rows may name their number after any of them.
+        peers = [main, *(tensor for slot in ("X", "Y") for tensor in self._tensors.get(slot, ()))]
+        has_same_rows = any(peer.data.shape[:1] == result.shape[:1] for peer in peers)
+        return LodTensor(result, main.levels if has_same_rows else ())
 
     def optional(self, slot: str) -> Value | None:
         return self[slot] if self._desc.inputs.get(slot) else None
@@ -61,7 +106,7 @@ class LegacyOp:
         """What an output held before the op, for one that is updated without being an input."""
         if self.output_count(slot) != 1:
             raise IrtoolError(f"the output {slot} must be one variable, but has {self.output_count(slot)}")
-        return self._read(self._desc.outputs[slot][0])
+        return self.scope.read(self._desc.outputs[slot][0])
 
     def output_count(self, slot: str) -> int:
         return len(self._desc.outputs.get(slot, ()))
@@ -76,7 +121,7 @@ class LegacyOp:
         value = decode_attribute(self._desc.attributes[name])
         if isinstance(default, bool):
             return bool(value)  # some writers stored flags as integers
-        return map_leaves(value, lambda item: self._read(item.name) if isinstance(item, VariableRef) else item)
+        return map_leaves(value, lambda item: self.scope.read(item.name) if isinstance(item, VariableRef) else item)
 
     def scalar(self, slot: str, *, attr: str, default: Any = _REQUIRED) -> Any:
         """A number that the input `slot` overrides."""
