@@ -11,6 +11,7 @@ from .indexing import *
 from .linalg import *
 from .normalization import *
 from .pooling import *
+from .quantization import *
 from .reduction import *
 from .reshaping import *
 from .resizing import *
