@@ -15,7 +15,10 @@ from .errors import IrtoolError
 from .opdef import KERNELS, Family, Kernel, OpDef, as_tuple, computes
 from .types import Array, DType
 
-__all__ = ["KERNELS", "evaluate", "widened", "window_taps"]
+__all__ = ["KERNELS", "SPLITMIX_ROUNDS", "SPLITMIX_STEP", "evaluate", "widened", "window_taps"]
+
+SPLITMIX_STEP = 0x9E3779B97F4A7C15
+SPLITMIX_ROUNDS = (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)
 
 
 def evaluate(
@@ -86,6 +89,14 @@ KERNELS.update({
     prim.cumprod: lambda x, axis: np.cumprod(widened(x), axis),
     prim.matmul: lambda x, y: widened(x) @ widened(y).swapaxes(-1, -2),
 })  # fmt: skip
+
+
+@computes(prim.splitmix)
+def _splitmix(x: Array, y: Array) -> Any:
+    z = x.astype("uint64") + (y.astype("uint64") + 1) * np.uint64(SPLITMIX_STEP)
+    for shift, factor in SPLITMIX_ROUNDS:
+        z = (z ^ (z >> shift)) * np.uint64(factor)
+    return z.astype("int64")
 
 
 @computes(prim.reduce_sum)

@@ -10,6 +10,7 @@ from ...ir import prim, sizes
 from ...ir.axes import inverse, reshape_groups
 from ...ir.core import Block, Op, Value
 from ...ir.opdef import Family
+from ...ir.reference import SPLITMIX_ROUNDS, SPLITMIX_STEP
 from ...ir.sizes import Expr, Size
 from ...ir.types import FLOATS, DType, Scalar
 from ...passes.sizing import SizeFacts
@@ -94,7 +95,15 @@ class Elements(Writer):
         operands = [operand(x) if isinstance(x, Value) else self.scalar(x, dtype) for x in op.arguments.values()]
         if op.definition in (prim.floordiv, prim.mod):
             return self._floored(op, index, dtype, *operands)
+        if op.definition is prim.splitmix:
+            return self._splitmix(*operands)
         return self.let(rounded(pointwise_text(op.definition, operands, dtype), op.result.dtype))
+
+    def _splitmix(self, seed: str, counter: str) -> str:
+        z = self.let(f"tl.cast({seed}, tl.uint64) + tl.cast({counter} + 1, tl.uint64) * {SPLITMIX_STEP:#x}")
+        for shift, factor in SPLITMIX_ROUNDS:
+            z = self.let(f"({z} ^ ({z} >> {shift})) * {factor:#x}")
+        return self.let(cast_text(z, DType.i64))
 
     def _floored(self, op: Op, index: Index, dtype: DType, x: str, y: str) -> str:
         """Triton rounds quotients towards zero, and the primitives round them down."""

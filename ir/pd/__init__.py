@@ -6,14 +6,17 @@ Each is one function: the signature is its schema, and the body decomposes it in
 from .activation import *
 from .convolution import *
 from .creation import *
+from .cross_entropy import *
 from .elementwise import *
 from .indexing import *
 from .linalg import *
 from .normalization import *
 from .pooling import *
 from .quantization import *
+from .random import *
 from .reduction import *
 from .reshaping import *
 from .resizing import *
+from .rnn import *
 from .sorting import *
 from .updating import *

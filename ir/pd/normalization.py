@@ -1,4 +1,4 @@
-"""Normalisation layers and dropout, as they behave at inference."""
+"""Normalisation layers and dropout."""
 
 from collections.abc import Iterable
 
@@ -7,7 +7,9 @@ from ..core import Value
 from ..errors import IrtoolError
 from ..opdef import composite
 from ..sizes import product
-from ._common import channel_axis, check_choice, widened
+from ..types import DType
+from ._common import channel_axis, check_choice, scalar, widened
+from .random import unit_draws
 
 
 @composite
@@ -72,11 +74,16 @@ def affine_channel(x: Value, scale: Value, bias: Value, *, data_layout: str = "N
 
 
 @composite
-def dropout(x: Value, p: Value | float = 0.5, *, mode: str = "downgrade_in_infer") -> Value:
+def dropout(x: Value, p: Value | float = 0.5, key: Value | None = None, *, mode: str = "downgrade_in_infer") -> Value:
+    """As in training if it has a `key`, and otherwise as at inference."""
     check_choice("mode", mode, "downgrade_in_infer", "upscale_in_train")
-    if mode == "upscale_in_train":
-        return x
-    return x * (1.0 - (prim.convert(prim.reshape(p, shape=()), x.dtype) if isinstance(p, Value) else p))
+    if not isinstance(p, Value) and not 0 <= p <= 1:
+        raise IrtoolError(f"cannot drop elements with a probability of {p}")
+    share = 1.0 - (prim.convert(prim.reshape(p, shape=()), x.dtype) if isinstance(p, Value) else p)
+    if key is None:
+        return x if mode == "upscale_in_train" else x * share
+    stays = unit_draws(key, x.shape, DType.f32) > scalar(p, DType.f32)
+    return prim.where(stays, x / share if mode == "upscale_in_train" else x, 0)
 
 
 def _standardised(x: Value, over: Iterable[int], epsilon: float) -> Value:

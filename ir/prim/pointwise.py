@@ -59,6 +59,8 @@ div, pow, atan2 = _binary("div", FLOATS), _binary("pow", FLOATS), _binary("atan2
 floordiv, mod = _binary("floordiv", INTEGERS), _binary("mod", NUMBERS)
 maximum, minimum = _binary("maximum", NUMBERS), _binary("minimum", NUMBERS)  # NaN wins
 bit_and, bit_or, bit_xor = _binary("bit_and", BITS), _binary("bit_or", BITS), _binary("bit_xor", BITS)
+# Output number `y` of the SplitMix64 generator whose seed is `x`.
+splitmix = _binary("splitmix", frozenset({DType.i64}))
 eq, ne, lt, le = map(_comparison, ("eq", "ne", "lt", "le"))
 
 

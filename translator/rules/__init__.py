@@ -1,5 +1,7 @@
-"""The rules from legacy ops to `pd` ops. Importing a module enters its rules in the table."""
+"""The rules from legacy ops to `pd` ops. Every module here is imported, which enters its rules in the table."""
 
-from . import creation, elementwise, indexing, layers, quantization, reduction, reshaping, sorting
+import importlib
+import pkgutil
 
-__all__ = ["creation", "elementwise", "indexing", "layers", "quantization", "reduction", "reshaping", "sorting"]
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

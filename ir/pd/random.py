@@ -1,0 +1,94 @@
+"""Random numbers. Each is a function of a key and of its own position, so no order of running can change it."""
+
+import math
+
+from .. import prim
+from ..core import Value
+from ..errors import IrtoolError
+from ..opdef import composite
+from ..prim import Int, Ints
+from ..sizes import Shape
+from ..types import FLOATS, DType, Scalar
+from ._common import positions, scalar
+
+# M. Giles, "Approximating the erfinv function" (2010): polynomials for the centre and for the tails.
+_CENTRE = (
+    2.81022636e-08, 3.43273939e-07, -3.5233877e-06, -4.39150654e-06, 0.00021858087, -0.00125372503, -0.00417768164,
+    0.246640727, 1.50140941,
+)  # fmt: skip
+_TAILS = (
+    -0.000200214257, 0.000100950558, 0.00134934322, -0.00367342844, 0.00573950773, -0.0076224613, 0.00943887047,
+    1.00167406, 2.83297682,
+)  # fmt: skip
+
+
+@composite
+def fold_in(key: Value, number: int) -> Value:
+    """A key for a stream of its own."""
+    return prim.splitmix(key, number)
+
+
+def _bits(key: Value, shape: Shape) -> Value:
+    counter = prim.full(0, shape=(1,) * len(shape), dtype=DType.i64)
+    for axis, size in enumerate(shape):
+        prim.require_at_least(size, 0, f"{list(shape)} is not a valid shape")
+        counter = counter * size + positions(size, axis, len(shape), DType.i64)
+    return prim.splitmix(prim.reshape(key, shape=()), counter)
+
+
+def unit_draws(key: Value, shape: Shape, dtype: DType) -> Value:
+    """Evenly spread over (0, 1), on a grid that `dtype` holds exactly."""
+    prim.check_dtype("a random draw", dtype, FLOATS)
+    steps = 1 << {DType.f16: 10, DType.f32: 23, DType.f64: 52}[dtype]
+    return (prim.cast(_bits(key, shape) & (steps - 1), dtype=dtype) + 0.5) * (1.0 / steps)
+
+
+@composite
+def uniform(
+    key: Value, shape: Ints, min: Value | Scalar = -1.0, max: Value | Scalar = 1.0, *, dtype: DType = DType.f32
+) -> Value:
+    draws = unit_draws(key, prim.sizes_of(shape), dtype)
+    return draws * scalar(max, dtype) + (1.0 - draws) * scalar(min, dtype)
+
+
+@composite
+def gaussian(key: Value, shape: Ints, *, mean: float = 0.0, std: float = 1.0, dtype: DType = DType.f32) -> Value:
+    """By Box and Muller, in float64 so that a device's own logarithm and cosine round to the same result."""
+    prim.check_dtype("a random draw", dtype, FLOATS)
+    radius, angle = (unit_draws(fold_in(key, stream), prim.sizes_of(shape), DType.f64) for stream in (0, 1))
+    return prim.convert(prim.sqrt(prim.log(radius) * -2.0) * prim.cos(angle * math.tau) * std + mean, dtype)
+
+
+@composite
+def truncated_gaussian_random(
+    key: Value, shape: Ints, *, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0,
+    dtype: DType = DType.f32,
+) -> Value:  # fmt: skip
+    """`a` and `b` bound the draws, in units of `std` from the mean."""
+    prim.check_dtype("a random draw", dtype, FLOATS)
+    if not a < b:
+        raise IrtoolError(f"cannot truncate a normal distribution to [{a}, {b}]")
+    low, high = math.erf(a / math.sqrt(2)), math.erf(b / math.sqrt(2))
+    x = unit_draws(key, prim.sizes_of(shape), DType.f64) * (high - low) + low
+    w = prim.minimum(-prim.log1p(-(x * x)), 16.0)  # the polynomial ends there, at 5.4 deviations
+    ratio = prim.where(w < 5.0, _polynomial(_CENTRE, w - 2.5), _polynomial(_TAILS, prim.sqrt(w) - 3.0))
+    return prim.convert(prim.clamp(x * ratio * math.sqrt(2), a, b) * std + mean, dtype)
+
+
+def _polynomial(coefficients: tuple[float, ...], x: Value) -> Value:
+    total = x * coefficients[0] + coefficients[1]
+    for coefficient in coefficients[2:]:
+        total = total * x + coefficient
+    return total
+
+
+@composite
+def randint(key: Value, shape: Ints, *, low: Int = 0, high: Int, dtype: DType = DType.i64) -> Value:
+    low, high = prim.size_of(low), prim.size_of(high)
+    prim.require_at_least(high - 1, low, f"there is no integer in [{low}, {high})")
+    return prim.convert((_bits(key, prim.sizes_of(shape)) & (2**63 - 1)) % (high - low) + low, dtype)
+
+
+@composite
+def bernoulli(key: Value, x: Value) -> Value:
+    return prim.cast(unit_draws(key, x.shape, x.dtype) < x, dtype=x.dtype)
