@@ -60,12 +60,14 @@ def linear(op: LegacyOp) -> Outputs:
     half = 2 ** (levels["bit_length"] - 1)
     for name, level in ("qmin", -half), ("qmax", half - 1):  # Paddle 3 writes these
         op.expect(name, level, "the levels must be those of a signed integer of bit_length bits")
-    operands = op["X"], op["Scale"], op.optional("ZeroPoint")
-    common = {"quant_axis": op.attr("quant_axis", 0), "only_observer": op.attr("only_observer", False)}
+    x, scale, zero = op["X"], op["Scale"], op.optional("ZeroPoint")
+    common: dict[str, Any] = {"quant_axis": op.attr("quant_axis", 0), "only_observer": op.attr("only_observer", False)}
     if op.type == "quantize_linear":
-        averages = _averages(op, is_test)
-        results = pd.quantize_linear(*operands, *averages, is_test=is_test, moving_rate=rate, **levels, **common)
+        accum, state = _averages(op, is_test)
+        results = pd.quantize_linear(
+            x, scale, zero, accum, state, is_test=is_test, moving_rate=rate, **levels, **common
+        )
     else:
         op.ignore("InAccum", "InState")
-        results = (pd.dequantize_linear(*operands, bit_length=levels["bit_length"], **common),)
+        results = (pd.dequantize_linear(x, scale, zero, bit_length=levels["bit_length"], **common),)
     return dict(itertools.zip_longest(("Y", *_STATE), results))
