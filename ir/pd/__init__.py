@@ -4,6 +4,7 @@ Each is one function: the signature is its schema, and the body decomposes it in
 """
 
 from .activation import *
+from .boxes import *
 from .convolution import *
 from .creation import *
 from .cross_entropy import *
@@ -12,11 +13,15 @@ from .indexing import *
 from .linalg import *
 from .normalization import *
 from .pooling import *
+from .priors import *
+from .proposals import *
 from .quantization import *
 from .random import *
 from .reduction import *
+from .regions import *
 from .reshaping import *
 from .resizing import *
 from .rnn import *
 from .sorting import *
+from .suppression import *
 from .updating import *
