@@ -2,7 +2,7 @@
 
 A `Size` is an `int` when it is known and an `Expr` otherwise. An `Expr` is a polynomial over symbols and over
 `//`, `%`, `min` and `max`, kept in a canonical form so that `==` proves equality (though `!=` proves nothing).
-Division rounds down, and `x // 0` is 0.
+Division rounds down. Dividing by zero, which only empty tensors do, gives some number rather than an error.
 
 A symbol's name gives its range. `s0, s1, ...` are sizes that depend on data and may be zero, `v0, v1, ...` are
 integers read from data and may be negative, and any other name is a size of an input, taken to be at least 1.

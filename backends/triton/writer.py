@@ -118,10 +118,10 @@ def ravel(index: Sequence[Size], shape: Sequence[Size]) -> Size:
 
 def unravel(offset: Size, shape: Sequence[Size]) -> Index:
     outermost = next((axis for axis, size in enumerate(shape) if size != 1), None)
-    strides = [sizes.product(shape[axis + 1 :]) for axis in range(len(shape))]
+    quotients = [sizes.floordiv(offset, sizes.product(shape[axis + 1 :])) for axis in range(len(shape))]
     return tuple(
-        offset // stride if axis == outermost else 0 if size == 1 else offset // stride % size
-        for axis, (size, stride) in enumerate(zip(shape, strides))
+        steps if axis == outermost else 0 if size == 1 else sizes.mod(steps, size)
+        for axis, (size, steps) in enumerate(zip(shape, quotients))
     )
 
 

@@ -1,0 +1,28 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from irtool import _cli
+
+settings.register_profile(
+    "quick", max_examples=60, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.register_profile("long", settings.get_profile("quick"), max_examples=3000, derandomize=False)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+@pytest.fixture
+def command(capsys, monkeypatch, tmp_path):
+    """Runs `irtool` in an empty folder, and gives its standard output, or its standard error if it should fail."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words, status=0):
+        monkeypatch.setattr("sys.argv", ["irtool", *map(str, words)])
+        with pytest.raises(SystemExit) as exit:
+            _cli.main()
+        captured = capsys.readouterr()
+        assert exit.value.code == status, captured.err
+        return captured.err if status else captured.out
+
+    return run

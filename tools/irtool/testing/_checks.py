@@ -1,0 +1,45 @@
+"""What must hold of any pass."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from hypothesis import HealthCheck, given, settings
+from hypothesis.strategies import SearchStrategy
+
+from ..ir import parse
+from ..ir.types import Array
+from ..passes import run_passes
+from ..passes.manager import Pass
+from ._programs import Case, programs
+
+# Relative to the largest expected value, or to 1.
+_TOLERANCES = {"float16": 2e-2, "float32": 1e-4, "float64": 1e-9}
+
+
+def assert_same(actual: Mapping[str, Array], expected: Mapping[str, Array]) -> None:
+    """The same names, dtypes and shapes; equal integers; and floats that differ only by rounding."""
+    np.testing.assert_equal(list(actual), list(expected))
+    for name, wanted in expected.items():
+        got = actual[name]
+        np.testing.assert_equal((got.dtype, got.shape), (wanted.dtype, wanted.shape), name)
+        if wanted.dtype.kind == "f":
+            scale = float(np.abs(wanted[np.isfinite(wanted)]).max(initial=1))
+            np.testing.assert_allclose(got, wanted, rtol=0, atol=_TOLERANCES[wanted.dtype.name] * scale, err_msg=name)
+        else:
+            np.testing.assert_array_equal(got, wanted, err_msg=name)
+
+
+def check_pass(
+    passes: str | Pass | Sequence[str | Pass], cases: SearchStrategy[Case] | None = None, *, examples: int | None = None
+) -> None:
+    """Fail, with a small program, unless the passes keep random programs valid and their results the same."""
+
+    @settings(max_examples=examples or settings().max_examples, deadline=None, suppress_health_check=list(HealthCheck))
+    @given(programs() if cases is None else cases)
+    def keeps_meaning(case: Case) -> None:
+        changed = parse(str(case.program))
+        changed.weights = case.program.weights.copy()
+        run_passes(changed, [passes] if callable(passes) else passes)
+        assert_same(Case(changed, case.feeds).evaluate(), case.evaluate())
+
+    keeps_meaning()

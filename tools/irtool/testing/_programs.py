@@ -1,0 +1,301 @@
+"""Random well-typed programs, with inputs for them.
+
+Data are small whole numbers, so that sums and products are exact in any order. An op that jumps, such as a comparison,
+is never given a rounded value. Two right ways to run a program therefore differ by rounding at most.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+from hypothesis import strategies as st
+
+from ..backends.numpy.executor import NumpyExecutor
+from ..ir import DType, Program, TensorType, Value, if_else, parameter, pd, prim, scan, sizes, symbol, while_loop
+from ..ir.rebuild import bind_inputs, rebuild
+from ..ir.sizes import Size
+from ..ir.types import FLOATS, Array
+
+_MOST_ELEMENTS = 20_000
+_SMOOTH = (pd.tanh, pd.sigmoid, pd.softsign, pd.gelu, pd.sin, pd.erf, pd.silu, pd.elu)
+
+
+@attrs.frozen(eq=False, repr=False)
+class Case:
+    """A program, and an array for each of its inputs."""
+
+    program: Program
+    feeds: dict[str, Array]
+
+    def __repr__(self) -> str:
+        return f"{self.program}{self.feeds}"
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(repr(self))
+
+    def evaluate(self) -> dict[str, Array]:
+        """The outputs, computed one primitive at a time with no pass but decomposition."""
+        shapes = {name: array.shape for name, array in self.feeds.items()}
+        is_empty = any(0 in shape for shape in shapes.values())
+        has_composites = any(op.name.startswith("pd.") for op in self.program.body.walk())
+        program = self.program
+        if is_empty or has_composites:
+            program = rebuild(program, shapes=shapes if is_empty else None, inline=True)
+        results = NumpyExecutor(program).run(list(self.feeds.values()), bind_inputs(program, shapes))
+        return dict(zip(program.output_names, results))
+
+
+@st.composite
+def programs(
+    draw: st.DrawFn,
+    *,
+    dtypes: Sequence[DType] = (DType.f32, DType.f32, DType.f64, DType.i32, DType.i64),
+    most_ops: int = 8,
+    largest_size: int = 6,
+    control_flow: bool = True,
+    non_finite: bool = False,
+    smooth: bool = False,
+) -> Case:
+    """Programs with weights, broadcasting, and dynamic and empty sizes, whose outputs include inner values.
+
+    With `non_finite` the inputs hold NaN and infinities too. With `smooth` every op has a derivative everywhere.
+    """
+    dtype, rng = draw(st.sampled_from(dtypes)), np.random.default_rng(draw(st.integers(0, 999)))
+    maker = _Maker(draw, rng, control_flow, smooth)
+    shape = draw(st.lists(st.integers(1, largest_size), max_size=4))
+    while math.prod(shape) > _MOST_ELEMENTS // 4:
+        shape[shape.index(max(shape))] //= 2
+    if shape and not smooth and draw(st.integers(0, 11)) == 11:
+        shape[0] = 0
+    declared = tuple(symbol(f"d{axis}") if draw(st.booleans()) else size for axis, size in enumerate(shape))
+    maker.symbols.update((str(name), size) for name, size in zip(declared, shape))
+    feeds = {name: maker.data(shape, dtype) for name in ("x", "y")}
+    for array in feeds.values() if non_finite and dtype in FLOATS else ():
+        array[...] = np.where(rng.random(shape) < 0.02, rng.choice([np.nan, np.inf, -np.inf], shape), array)
+
+    def body(*inputs: Value) -> dict[str, Value]:
+        values = maker.grow(list(inputs), most_ops)
+        inner = [value for value in values[:-1] if draw(st.integers(0, 3)) == 3]
+        return {f"out{place}": value for place, value in enumerate([values[-1], *inner])}
+
+    program = Program.build(dict.fromkeys(feeds, TensorType(dtype, declared)), body)
+    for name, array in maker.weights.items():
+        program.weights[name] = array
+    return Case(program, feeds)
+
+
+class _Maker:
+    """Each method whose name starts with `op_` builds on `x`, or returns `None` if it does not suit it."""
+
+    def __init__(self, draw: st.DrawFn, rng: np.random.Generator, control_flow: bool, smooth: bool) -> None:
+        self.draw, self.rng, self.smooth, self.depth = draw, rng, smooth, 0 if control_flow else 2
+        self.symbols: dict[str, int] = {}
+        self.weights: dict[str, Array] = {}
+        self.rounded: set[Value] = set()
+        self.values: list[Value] = []
+        self.steps: list[Callable[[Value], Value | None]] = [getattr(self, n) for n in vars(_Maker) if n[:3] == "op_"]
+
+    def pick(self, *choices: Any) -> Any:
+        return self.draw(st.sampled_from(choices))
+
+    def number(self, low: int, high: int) -> int:
+        return self.draw(st.integers(low, high))
+
+    def actual(self, size: Size) -> int:
+        return sizes.evaluate(size, self.symbols)
+
+    def data(self, shape: Sequence[int], dtype: DType) -> Array:
+        return np.asarray(self.rng.integers(-3, 4, shape), dtype.value)
+
+    def weight(self, shape: Sequence[Any], dtype: DType) -> Value:
+        self.weights[name := f"w{len(self.weights)}"] = self.data(shape, dtype)
+        return parameter(name, TensorType(dtype, tuple(shape)))
+
+    def grow(self, values: list[Value], most: int) -> list[Value]:
+        outer, self.values = self.values, values
+        for _ in range(self.number(1, most)):
+            x = values[-1] if self.number(0, 2) else self.pick(*values)
+            first = self.number(0, len(self.steps) - 1)
+            result = next(filter(None, (step(x) for step in self.steps[first:] + self.steps[:first])))
+            if x in self.rounded:
+                self.rounded.add(result)
+            if self.actual(result.numel) <= _MOST_ELEMENTS:
+                values.append(result)
+        self.values = outer
+        return values
+
+    def inexact(self, value: Value) -> Value:
+        self.rounded.add(value)
+        return value
+
+    def may_jump(self, *operands: Value) -> bool:
+        return not self.smooth and self.rounded.isdisjoint(operands)
+
+    def partner(self, x: Value) -> Value:
+        """A value that broadcasts to `x`."""
+        if self.number(0, 2):
+            fitting = [y for y in self.values if y.dtype is x.dtype and y.shape in (x.shape, x.shape[1:])]
+            return self.draw(st.sampled_from(fitting))
+        return self.weight([n if isinstance(n, int) and self.number(0, 2) else 1 for n in x.shape[1:]], x.dtype)
+
+    def op_arithmetic(self, x: Value) -> Value:
+        y = self.partner(x)
+        kinked = () if self.smooth else (pd.maximum, pd.minimum)
+        result: Value = self.pick(pd.add, pd.subtract, pd.multiply, *kinked)(*self.pick((x, y), (y, x)))
+        return self.inexact(result) if y in self.rounded else result
+
+    def op_scale(self, x: Value) -> Value:
+        return pd.scale(x, self.number(-2, 2), bias=self.number(-1, 1), bias_after_scale=self.pick(True, False))
+
+    def op_activation(self, x: Value) -> Value | None:
+        if self.number(0, 1) and not self.smooth:
+            result: Value = self.pick(pd.relu, pd.abs, pd.relu6)(x)
+            return result
+        return self.inexact(self.pick(*_SMOOTH)(x)) if x.dtype in FLOATS else None
+
+    def op_select(self, x: Value) -> Value | None:
+        if not self.may_jump(x, y := self.partner(x)):
+            return None
+        condition: Value = self.pick(pd.less_than, pd.greater_equal, pd.equal)(x, y)
+        return pd.where(condition, x, pd.scale(y, -1))
+
+    def op_divide(self, x: Value) -> Value | None:
+        if x.dtype in FLOATS:
+            return self.inexact(pd.divide(x, pd.scale(pd.square(self.partner(x)), bias=1)))
+        divisor = pd.full((), self.pick(2, -3, 5), dtype=x.dtype)
+        result: Value = self.pick(pd.divide, pd.remainder, pd.floor_divide)(x, divisor)
+        return result
+
+    def op_cast(self, x: Value) -> Value | None:
+        if not self.may_jump(x):
+            return None
+        narrow = self.pick(DType.bool, DType.f64, *(() if x.dtype in FLOATS else (DType.i8, DType.i16)))
+        return pd.cast(pd.cast(x, dtype=narrow), dtype=x.dtype)
+
+    def op_transpose(self, x: Value) -> Value:
+        return pd.transpose(x, perm=self.draw(st.permutations(range(x.rank))))
+
+    def op_reshape(self, x: Value) -> Value | None:
+        if not x.rank or not self.actual(x.numel):
+            return pd.unsqueeze(x, [0]) if x.rank < 4 else None
+        axis = self.number(0, x.rank - 1)
+        if isinstance(size := x.shape[axis], int) and x.rank < 5 and self.number(0, 1):
+            factor = self.pick(*(n for n in range(1, size + 1) if size % n == 0))
+            return pd.reshape(x, [*[0] * axis, factor, -1, *x.shape[axis + 1 :]])
+        return pd.flatten(x, start_axis=axis, stop_axis=self.number(axis, x.rank - 1))
+
+    def op_slice(self, x: Value) -> Value | None:
+        if not x.rank:
+            return None
+        start, end, step = self.pick((1, 99, 1), (0, -1, 1), (0, 99, 2), (-1, 0, -1), (-1, -1, -2), (-2, 99, 1))
+        return pd.strided_slice(x, [start], [end], [step], axes=[self.number(0, x.rank - 1)])
+
+    def op_pad(self, x: Value) -> Value:
+        return pd.pad(x, self.number(-1, 1), paddings=[self.pick(0, 0, 1, 2) for _ in range(2 * x.rank)])
+
+    def op_concat(self, x: Value) -> Value | None:
+        if not x.rank:
+            return None
+        parts = [x, pd.expand_as(y := self.partner(x), x), x][: self.number(2, 3)]
+        result = pd.concat(parts, self.number(0, x.rank - 1))
+        return self.inexact(result) if y in self.rounded else result
+
+    def op_tile(self, x: Value) -> Value:
+        return pd.tile(x, [self.number(1, 2) for _ in x.shape])
+
+    def op_gather(self, x: Value) -> Value | None:
+        if not x.rank or not (size := self.actual(x.shape[axis := self.number(0, x.rank - 1)])):
+            return None
+        index = self.rng.integers(0, size, self.number(1, 5)).tolist()
+        places = pd.assign_value(shape=[len(index)], dtype=DType.i64, values=index)
+        taken = pd.gather(x, places, axis)
+        combine = self.pick(None, "add", "set")
+        return prim.scatter(x, places, pd.scale(taken, 2), axis=axis, combine=combine) if combine else taken
+
+    def op_reduce(self, x: Value) -> Value:
+        axes, keepdim = [axis for axis in range(x.rank) if self.number(0, 1)], self.pick(True, False)
+        if self.smooth or not self.actual(x.numel) or self.number(0, 1):
+            return pd.sum(x, axes, dtype=x.dtype, keepdim=keepdim)
+        result: Value = self.pick(pd.max, pd.min)(x, axes, keepdim=keepdim)
+        return result
+
+    def op_along_rows(self, x: Value) -> Value | None:
+        if not x.rank or not self.actual(x.numel):
+            return None
+        axis, kind = self.number(0, x.rank - 1), self.number(0, 3)
+        if kind == 1 and self.may_jump(x):
+            return pd.cast(pd.argmax(x, axis), dtype=x.dtype)
+        if kind < 2 or x.dtype not in FLOATS:
+            return pd.cumsum(x, axis, exclusive=self.pick(False, True), reverse=self.pick(False, True))
+        if kind == 2:
+            return self.inexact(pd.softmax(pd.tanh(x), axis=axis))
+        return self.inexact(pd.layer_norm(x, None, None, epsilon=1.0, begin_norm_axis=axis))
+
+    def op_matmul(self, x: Value) -> Value | None:
+        if x.rank and isinstance(x.shape[-1], int) and self.number(0, 2):
+            return pd.matmul(x, self.weight([x.shape[-1], self.pick(1, 3, 17, 40)], x.dtype))
+        if x.rank < 2 or self.actual(x.numel * x.shape[-2]) > 10 * _MOST_ELEMENTS:
+            return None
+        return pd.matmul(x, pd.scale(x, bias=1), transpose_y=True)
+
+    def is_image(self, x: Value) -> bool:
+        return x.rank == 4 and x.dtype in FLOATS and self.actual(x.numel) > 0
+
+    def op_convolution(self, x: Value) -> Value | None:
+        if not self.is_image(x) or not isinstance(channels := x.shape[1], int):
+            return None
+        groups = self.pick(*(n for n in range(1, channels + 1) if channels % n == 0))
+        window, filters = [self.number(1, 3), self.number(1, 3)], self.pick(1, 2, 5)
+        strides, dilations = ([self.number(1, 2), self.number(1, 2)] for _ in range(2))
+        if self.number(0, 3):
+            weight = self.weight([groups * filters, channels // groups, *window], x.dtype)
+            pads = [(k - 1) * d for k, d in zip(window, dilations)]
+            y = pd.conv2d(x, weight, strides=strides, paddings=pads, dilations=dilations, groups=groups)
+        else:
+            weight = self.weight([channels, filters, *window], x.dtype)
+            y = pd.conv2d_transpose(x, weight, strides=strides, dilations=dilations, groups=groups)
+        if self.number(0, 1):
+            return y
+        mean, deviation, scale, bias = (self.weight([groups * filters], x.dtype) for _ in range(4))
+        return self.inexact(pd.batch_norm(y, mean, pd.square(deviation), scale, bias, epsilon=1.0))
+
+    def op_pool(self, x: Value) -> Value | None:
+        if not self.is_image(x):
+            return None
+        kind, strides = "avg" if self.smooth else self.pick("max", "avg"), [self.number(1, 2), self.number(1, 3)]
+        result = pd.pool2d(x, [3, 2], strides=strides, paddings=[1, 1], pooling_type=kind)
+        return self.inexact(result) if kind == "avg" else result
+
+    def region(self, x: Value) -> Value:
+        """Some ops on `x`, with a result of its type."""
+        self.depth += 1
+        last = self.grow([*self.values, x], 2)[-1]
+        self.depth -= 1
+        result = pd.add(x, last if last.type == x.type else pd.sum(last, dtype=x.dtype))
+        return pd.tanh(result) if x.dtype in FLOATS else pd.clip(result, -9, 9)
+
+    def op_control_flow(self, x: Value) -> Value | None:
+        if self.depth > 1:
+            return None
+        kind, x = self.number(0, 2), pd.assign(x)
+        if x.dtype in FLOATS:
+            self.rounded.add(x)
+        if kind == 0:
+            condition = pd.sum(self.weight([2], DType.i64)) > 0
+            (result,) = if_else(condition, lambda: [self.region(x)], lambda: [pd.scale(x, 2)])
+        elif kind == 1 or not x.rank:
+            left = pd.abs(self.weight([], DType.i64))
+            _, result = while_loop(left > 0, [left, x], lambda n, y: [n > 1, n - 1, self.region(self.like(y, x))])
+        else:
+            start = pd.sum(x, [0], dtype=x.dtype)
+
+            def step(state: Value, row: Value) -> list[Value]:
+                return [self.region(self.like(state + row, x)), state]
+
+            _, result = scan([start], [x], step, reverse=self.pick(False, True))
+        return self.like(result, x)
+
+    def like(self, value: Value, other: Value) -> Value:
+        return self.inexact(value) if other in self.rounded else value
