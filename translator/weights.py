@@ -3,7 +3,7 @@
 import math
 import mmap
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import attrs
@@ -11,8 +11,9 @@ from google.protobuf.message import DecodeError
 
 from ..ir.errors import IrtoolError
 from ..ir.lazy import np
-from ..ir.types import Array, TensorType
+from ..ir.types import Array, DType, TensorType
 from .desc import VarDesc, dtype_of, foreign_kind
+from .pickles import SUFFIXES, read_pickle
 from .schema import TensorDesc
 
 
@@ -21,14 +22,8 @@ class Record:
     """One stored tensor."""
 
     path: Path
-    buffer: bytes | mmap.mmap
-    offset: int
     type: TensorType
-    dims: tuple[int, ...]
-
-    def load(self) -> Array:
-        array = np.frombuffer(self.buffer, self.type.dtype.value, math.prod(self.dims), self.offset)
-        return np.require(array.reshape(self.dims), requirements="A")  # BLAS cannot use unaligned data
+    load: Callable[[], Array]
 
 
 def index_weights(model: Path, params: Path | None, variables: Sequence[VarDesc]) -> dict[str, Record]:
@@ -36,6 +31,8 @@ def index_weights(model: Path, params: Path | None, variables: Sequence[VarDesc]
     if params is not None and not params.exists():
         raise IrtoolError("no such file or folder", params)
     source = params or next((path for path in usual_places(model) if path.is_file()), model.parent)
+    if source.suffix in SUFFIXES:
+        return _pickled(source, variables)
     if not source.is_dir():
         return _combined(source, sorted(variables, key=lambda variable: variable.name.encode()))
     files = {variable.name: _inside(source, variable.name) for variable in variables}
@@ -48,8 +45,24 @@ def index_weights(model: Path, params: Path | None, variables: Sequence[VarDesc]
 
 
 def usual_places(model: Path) -> list[Path]:
-    names = [f"{model.stem}.pdiparams", "params", "__params__"]
+    names = [f"{model.stem}.pdiparams", "params", "__params__", f"{model.stem}.pdparams"]
     return [model.with_name(name) for name in names]
+
+
+def _pickled(path: Path, variables: Sequence[VarDesc]) -> dict[str, Record]:
+    """These files name their arrays, so they may hold only some. The optimiser's are in a file of their own."""
+    records = {}
+    for file in [each for each in dict.fromkeys([path.with_suffix(".pdopt"), path]) if each.is_file()]:
+        arrays = read_pickle(file)
+        for variable in (variable for variable in variables if variable.name in arrays):
+            type = TensorType(DType((array := arrays[variable.name]).dtype.name), array.shape)
+            _check_fit(variable, type.dtype, array.shape, file)
+            records[variable.name] = Record(file, type, array.view)
+    if variables and not records:
+        raise IrtoolError(
+            f"the weights do not fit the program: it has none of them, such as '{variables[0].name}'", path
+        )
+    return records
 
 
 def _inside(folder: Path, name: str) -> Path | None:
@@ -99,19 +112,26 @@ def _record(path: Path, buffer: bytes | mmap.mmap, offset: int, variable: VarDes
         header = None
     if header is None or version or tensor_version or not length or min(header.dims, default=0) < 0:
         raise IrtoolError(f"the record of '{variable.name}' is damaged")
-    dims = tuple(header.dims)
-    stored, declared = (
-        TensorType(dtype_of(header.data_type), dims),
-        TensorType(dtype_of(variable.data_type), variable.dims),
-    )
-    if stored.dtype is not declared.dtype or not _fits(dims, variable.dims):
-        raise IrtoolError(
-            f"the weights do not fit the program: '{variable.name}' is {declared}, but the file has {stored}"
-        )
-    end = offset + math.prod(dims) * stored.dtype.itemsize
+    dims, dtype = tuple(header.dims), dtype_of(header.data_type)
+    _check_fit(variable, dtype, dims, path)
+    end = offset + math.prod(dims) * dtype.itemsize
     if end > len(buffer):
         raise truncated
-    return Record(path, buffer, offset, stored, dims), end
+
+    def load() -> Array:
+        array = np.frombuffer(buffer, dtype.value, math.prod(dims), offset)
+        return np.require(array.reshape(dims), requirements="A")  # BLAS cannot use unaligned data
+
+    return Record(path, TensorType(dtype, dims), load), end
+
+
+def _check_fit(variable: VarDesc, dtype: DType, dims: tuple[int, ...], path: Path) -> None:
+    declared = TensorType(dtype_of(variable.data_type), variable.dims)
+    if dtype is not declared.dtype or not _fits(dims, variable.dims):
+        stored = TensorType(dtype, dims)
+        raise IrtoolError(
+            f"the weights do not fit the program: '{variable.name}' is {declared}, but the file has {stored}", path
+        )
 
 
 def _fits(stored: tuple[int, ...], declared: tuple[int, ...]) -> bool:
