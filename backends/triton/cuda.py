@@ -48,10 +48,10 @@ _NON_BLOCKING_STREAM, _RELAXED_CAPTURE = 1, 2
 _OLDEST_CAPABILITY = 80
 
 
-def find_gpu() -> "Gpu | None":
+def find_gpu(library: str = "libcuda.so.1") -> "Gpu | None":
     """The first visible GPU, or `None` if the machine has no driver or the driver has no device."""
     try:
-        driver = ctypes.CDLL("libcuda.so.1")
+        driver = ctypes.CDLL(library)
     except OSError:
         return None
     for name, arguments in _SIGNATURES.items():
@@ -130,10 +130,9 @@ class Gpu:
 
     def launch(self, launch: Launch) -> None:
         function, binary = self._functions[launch.kernel.source]
-        addresses = [address for address, _ in (*launch.reads, *launch.writes)]
-        if any(address % POINTER_ALIGNMENT for address in addresses):
+        if any(address % POINTER_ALIGNMENT for address in launch.pointers):
             raise IrtoolError(f"the kernel {binary.name} was given a pointer that is not aligned")
-        values = [*map(c_uint64, addresses), *map(ctypes.c_int32, launch.sizes)]
+        values = [*map(c_uint64, launch.pointers), *map(ctypes.c_int32, launch.sizes)]
         values += [c_uint64(0)] * (binary.parameters - len(values))  # scratch pointers, which no kernel here uses
         parameters = (c_void_p * len(values))(*map(ctypes.addressof, values))
         grid = launch.kernel.programs(launch.extents, binary.tiles), 1, 1

@@ -26,6 +26,10 @@ class Launch:
     sizes: tuple[int, ...]
     extents: tuple[int, ...]
 
+    @property
+    def pointers(self) -> list[int]:
+        return [address for address, _ in (*self.reads, *self.writes)]
+
 
 class Device(Protocol):
     """Does its work in the order in which it is asked. `download` waits for all of it."""

@@ -46,7 +46,8 @@ class Interpreter:
         kernel = launch.kernel
         tiles = kernel.candidates[0] if self._gpu_tiles else interpreter_tiles(kernel, launch.extents)
         programs = kernel.programs(launch.extents, tiles)
-        self.worker.call("launch", kernel, programs, launch.reads, launch.writes, (*launch.sizes, *tiles.blocks))
+        integers = (*launch.sizes, *tiles.blocks)
+        self.worker.call("launch", kernel, programs, launch.pointers, integers, launch.reads, launch.writes)
 
     def capture(self, launches: Sequence[Launch]) -> Callable[[], None]:
         def replay() -> None:

@@ -35,6 +35,7 @@ class Service:
         builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
         builder.create_masked_load = _checked(builder.create_masked_load, 0, "load", lambda: self._readable)
         builder.create_masked_store = _checked(builder.create_masked_store, 1, "store", lambda: self._writable)
+        builder.binary_op = _labelling_bools(builder.binary_op)
         interpreter._patch_lang_tensor = _with_index(interpreter._patch_lang_tensor)
         warnings.simplefilter("ignore", RuntimeWarning)  # masked lanes divide by zero and overflow
 
@@ -59,13 +60,19 @@ class Service:
         ctypes.memmove(target, source, nbytes)
 
     def launch(
-        self, kernel: Kernel, programs: int, reads: Sequence[Span], writes: Sequence[Span], integers: Sequence[int]
+        self,
+        kernel: Kernel,
+        programs: int,
+        addresses: Sequence[int],
+        integers: Sequence[int],
+        readable: Sequence[Span],
+        writable: Sequence[Span],
     ) -> None:
         if kernel.source not in self._functions:
             self._functions[kernel.source] = jit_function(kernel, libdevice=_LIBDEVICE)
-        self._readable, self._writable = reads, writes
+        self._readable, self._writable = readable, writable
         dtypes = ("uint8" if dtype.value == "bool" else dtype.value for dtype in kernel.pointers)
-        pointers = [_Pointer(address, dtype) for (address, _), dtype in zip([*reads, *writes], dtypes)]
+        pointers = list(map(_Pointer, addresses, dtypes))
         try:
             self._functions[kernel.source][(programs,)](*pointers, *integers)
         except Exception as error:
@@ -98,6 +105,16 @@ def _checked(access: Callable[..., Any], mask_at: int, verb: str, spans: Callabl
         return access(pointers, *rest)
 
     return checked
+
+
+def _labelling_bools(operate: Callable[..., Any]) -> Callable[..., Any]:
+    """The interpreter gives a comparison the dtype of its operands, which a scalar then takes on when it broadcasts."""
+
+    def labelled(*arguments: Any) -> Any:
+        result = operate(*arguments)
+        return interpreter.TensorHandle(result.data, tl.int1) if result.data.dtype == bool else result
+
+    return labelled
 
 
 def _with_index(patch: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
