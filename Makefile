@@ -3,8 +3,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 OLDEST_TRITON := .venv-triton-3.6/bin
 PADDLE2 ?= .venv-paddle-2.6.2/bin/python
+PADDLE3 ?= .venv-paddle-3.3.1/bin/python
 
-.PHONY: demo test test-oldest-triton lint fixtures
+.PHONY: demo test test-oldest-triton lint fixtures bench gpu-check
 
 demo: $(BIN)/.ready
 	$(BIN)/python examples/demo.py
@@ -20,6 +21,12 @@ lint: $(BIN)/.ready
 
 fixtures: $(PADDLE2)
 	$(PADDLE2) tools/record_fixtures.py $(FAMILIES)
+
+bench: $(BIN)/.ready $(PADDLE2) $(PADDLE3)
+	$(BIN)/python tools/bench.py --paddle2 $(PADDLE2) --paddle3 $(PADDLE3) $(PARTS)
+
+gpu-check:
+	$(PYTHON) tools/source_tree.py tools/gpu_check.py $(PARTS)
 
 $(BIN)/.ready: setup.cfg
 	$(PYTHON) -m venv .venv

@@ -1,0 +1,24 @@
+"""Runs the benchmarks that need no GPU. Run it with `make bench`."""
+
+import argparse
+from collections.abc import Callable
+
+from benchmarks import translate
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help="the benchmarks to run; by default all")
+    parser.add_argument("--paddle2", help="a Python that has Paddle 2.6.2")
+    parser.add_argument("--paddle3", help="a Python that has Paddle 3.3.1")
+    options = parser.parse_args()
+    parts: dict[str, Callable[[], None]] = {"translate": lambda: translate.run(options.paddle3)}
+    if unknown := set(options.parts) - set(parts):
+        parser.error(f"there is no benchmark {min(unknown)}; choose from {', '.join(parts)}")
+    for name in options.parts or parts:
+        print(f"== {name}", flush=True)
+        parts[name]()
+
+
+if __name__ == "__main__":
+    main()

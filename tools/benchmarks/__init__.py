@@ -1,0 +1,1 @@
+"""Benchmarks, each beside a peer. docs/performance.md has their commands and figures."""
