@@ -12,6 +12,7 @@ from ..ir.program import Program
 from ..passes import run_passes
 from .model import Model
 from .numpy.executor import NumpyExecutor
+from .numpy.roi_align import keep_roi_align_whole
 from .triton.codegen import generate
 from .triton.cuda import find_gpu
 from .triton.device import Device
@@ -32,6 +33,7 @@ def default_device() -> Device:
 
 def numpy_model(program: Program) -> Model:
     def prepare(program: Program) -> NumpyExecutor:
+        keep_roi_align_whole(program)
         run_passes(program, "optimize", verify=False)
         return NumpyExecutor(program)
 
