@@ -23,9 +23,11 @@ def check_counts(counts: Value) -> None:
 
 
 def image_of_each(rows: Size, counts: Value, images: Size) -> Value:
-    """The image that each of `rows` boxes belongs to. A box beyond those that `counts` lists is an error."""
+    """The image that each of `rows` boxes belongs to."""
     check_counts(counts)
     prim.require_equal(counts.numel, images, f"there are boxes for {counts.numel} images, but {images} images")
+    total = prim.size_of(prim.reduce_sum(counts, axes=[0]))
+    prim.require_equal(total, rows, f"the images have {total} boxes, but there are {rows}")
     ends = prim.along(prim.cumsum(prim.convert(counts, DType.i32), axis=0), 1, 2)
     passed = prim.reduce_sum(prim.cast(positions(rows, 0, 2) >= ends, dtype=DType.i32), axes=[1])
-    return prim.take(positions(images, 0, 1), prim.reshape(passed, shape=(rows,)), axis=0)
+    return prim.reshape(passed, shape=(rows,))

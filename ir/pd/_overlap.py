@@ -98,9 +98,11 @@ def suppress(
 
     def rivalry(rows: Array, others: Array) -> Array:
         ratio = overlaps(boxes[rows], boxes[others], extra)
+        if keep_empty:
+            np.putmask(ratio, np.isnan(ratio), -np.inf)
         if len(thresholds) > 1:
             np.putmask(ratio, labels[rows, None] != labels[others], -np.inf)
-        return np.nan_to_num(ratio, copy=False) if keep_empty else ratio
+        return ratio
 
     for start in range(0, len(boxes), BLOCK):
         block, earlier = np.arange(start, min(start + BLOCK, len(boxes))), np.array(kept, int)

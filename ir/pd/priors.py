@@ -10,7 +10,7 @@ from .. import prim
 from ..core import Value
 from ..errors import IrtoolError
 from ..opdef import composite
-from ..sizes import Size
+from ..sizes import Expr, Size
 from ..types import DType
 from ._common import check_rank, positions
 
@@ -149,7 +149,9 @@ def anchor_generator(
         raise IrtoolError(f"stride must be a width and a height, not {list(stride)}")
 
     def whole(number: float) -> int:
-        return math.floor(number + 0.5 + 1e-6)  # float32 makes a half of 5 * 0.7
+        rounded = input.dtype.convert(number)  # 5 * 0.7 is a half only in float32
+        assert not isinstance(rounded, Expr)
+        return math.floor(rounded + 0.5)
 
     extents = []
     for ratio in aspect_ratios:

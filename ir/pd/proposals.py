@@ -15,9 +15,14 @@ from ..opdef import computes, fresh_size, opaque_tuple
 from ..types import FLOATS, Array, DType, TensorType
 from ._boxes import check_boxes, check_counts
 from ._common import check_rank
-from ._overlap import areas, best, clipped, decoded, descending, spans, suppress
+from ._overlap import areas, best, clipped, decoded, spans, suppress
 
 _MOST_GROWTH = math.log(1000 / 16)
+
+
+def _latest_best(scores: Array) -> Array:
+    """The order of descending scores, in which the later of two equal ones comes first."""
+    return np.argsort(scores, kind="stable")[::-1]
 
 
 def _proposal_types(
@@ -103,7 +108,7 @@ def _generate_proposals(
         extents = (boxes[:, 2:] - boxes[:, :2]) / (image[2] if scaled else 1) + extra
         kept = np.flatnonzero((extents >= max(min_size, 1)).all(1))
         if nms_thresh > 0:
-            kept = kept[np.argsort(values[places[kept]], kind="stable")[::-1]]  # of equal scores, the later one wins
+            kept = kept[_latest_best(values[places[kept]])]
             kept = kept[suppress(boxes[kept], nms_thresh, extra=extra, eta=eta, limit=post_nms_top_n or -1)]
         found.append(np.column_stack([boxes[kept], values[places[kept]]]) if len(kept) else np.zeros((1, 5)))
     rows = np.concatenate(found)
@@ -150,7 +155,7 @@ def _collect_fpn_proposals(
     post_nms_topn: int,
 ) -> tuple[Array, ...]:
     images = np.concatenate([*map(_images, multi_level_rois_num, map(len, multi_level_rois))])
-    kept = descending(np.concatenate(multi_level_scores, axis=None))[:post_nms_topn]
+    kept = _latest_best(np.concatenate(multi_level_scores, axis=None))[:post_nms_topn]
     kept = kept[np.argsort(images[kept], kind="stable")]
     return np.concatenate(multi_level_rois)[kept], np.bincount(images[kept], minlength=len(multi_level_rois_num[0]))
 
