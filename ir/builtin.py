@@ -71,8 +71,7 @@ def while_loop(condition: Value, carried: Sequence[Value], body: Callable[..., S
         if joined == types:
             arguments = {"condition": condition, "carried": tuple(carried)}
             return builder.add(WHILE, arguments, types, [region], varying).results
-        for op in reversed(list(region)):
-            op.erase()
+        _discard(region)
         types = joined
 
 
@@ -113,9 +112,19 @@ def check_condition(condition: Value) -> None:
 
 def _region(types: Sequence[TensorType], body: Callable[..., Sequence[Value]]) -> Block:
     block = Block(map(Value, types))
-    with current_builder().nested(block):
-        yield_values(body(*block.arguments))
+    try:
+        with current_builder().nested(block):
+            yield_values(body(*block.arguments))
+    except Exception:
+        _discard(block)
+        raise
     return block
+
+
+def _discard(block: Block) -> None:
+    """Leave no uses of outer values behind."""
+    for op in reversed(list(block)):
+        op.erase()
 
 
 def _join(a: TensorType, b: TensorType, widen: Callable[[Size], Size]) -> TensorType:

@@ -107,10 +107,14 @@ class _Rebuilder:
             return self.block(op.regions[0], *arguments["inputs"])
         if op.definition is IF:
             then, otherwise = op.regions
+            if (known := arguments["condition"].contents) is not None:  # the other branch may not fit these shapes
+                return self.block(then if known[0] else otherwise)
             return if_else(arguments["condition"], lambda: self.block(then), lambda: self.block(otherwise))
         if op.definition is SCAN:
             return scan(body=functools.partial(self.block, op.regions[0]), **arguments)
         if op.definition is WHILE:
+            if arguments["condition"].contents == (False,):
+                return list(arguments["carried"])
 
             def body(*carried: Value) -> list[Value]:
                 self.follow_symbols(op, carried)

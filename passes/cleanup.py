@@ -6,6 +6,7 @@ from collections.abc import Hashable
 from ..ir import sizes
 from ..ir.builtin import FUSION, PARAMETER, YIELD
 from ..ir.core import Block, Op, arguments_key, leaves
+from ..ir.pd import assert_
 from ..ir.prim import require
 from ..ir.program import Program
 from ..ir.sizes import Expr
@@ -24,7 +25,7 @@ def eliminate_dead_code(program: Program) -> None:
 def _sweep(block: Block, live_sizes: set[str]) -> None:
     for op in reversed(list(block)):
         is_used = any(result.users for result in op.results) or any(str(each) in live_sizes for each in op.symbols)
-        if not is_used and op.definition not in (YIELD, require):
+        if not is_used and op.definition not in (YIELD, require) and not _asserts(op):
             op.erase()
             continue
         for leaf in leaves((*op.arguments.values(), *(result.shape for result in op.results))):
@@ -32,6 +33,10 @@ def _sweep(block: Block, live_sizes: set[str]) -> None:
                 live_sizes.update(each.text for each in sizes.symbols(leaf))
         for region in op.regions:
             _sweep(region, live_sizes)
+
+
+def _asserts(op: Op) -> bool:
+    return op.definition is assert_ or any(_asserts(inner) for region in op.regions for inner in region)
 
 
 @register_pass("cse")

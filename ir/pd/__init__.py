@@ -5,6 +5,7 @@ Each is one function: the signature is its schema, and the body decomposes it in
 
 from .activation import *
 from .boxes import *
+from .checks import *
 from .convolution import *
 from .creation import *
 from .cross_entropy import *
