@@ -9,7 +9,7 @@ from ..ir.errors import IrtoolError
 from ..ir.types import DType
 from .schema import ProgramDesc
 
-DENSE = 7
+DENSE, ARRAY = 7, 13
 # Kinds of variable that are persistable but hold no weight: feed, fetch, reader and raw.
 _NOT_STORED = (9, 10, 15, 17)
 _DTYPES = {

@@ -17,7 +17,7 @@ from ..ir.opdef import OpDef
 from ..ir.prim import Ints
 from ..ir.types import DType
 from .desc import OpDesc, VariableRef, decode_attribute, dtype_of
-from .variables import Content, LodTensor
+from .variables import Content, LodTensor, TensorArray
 
 if TYPE_CHECKING:
     from .scope import Scope
@@ -78,6 +78,9 @@ class LegacyOp:
         self.name(slot)
         return self.tensors(slot)[0]
 
+    def array(self, slot: str) -> TensorArray:
+        return self.scope.array(self.name(slot))
+
     def lod(self, slot: str) -> Value:
         """The offsets that divide the rows of an input, which must have them."""
         self.name(slot)
@@ -108,8 +111,11 @@ class LegacyOp:
             raise IrtoolError(f"the output {slot} must be one variable, but has {self.output_count(slot)}")
         return self.scope.read(self._desc.outputs[slot][0])
 
+    def output_names(self, slot: str) -> list[str]:
+        return self._desc.outputs.get(slot, [])
+
     def output_count(self, slot: str) -> int:
-        return len(self._desc.outputs.get(slot, ()))
+        return len(self.output_names(slot))
 
     def attr(self, name: str, default: Any = _REQUIRED) -> Any:
         """The attribute's value. One that names variables gives their values."""
@@ -173,14 +179,16 @@ class Rule:
 
 
 RULES: dict[str, Rule] = {}
+# The other meanings that some ops have when they are given a tensor array.
+ARRAY_RULES: dict[str, Rule] = {}
 
 
 def rule(
-    *types: str, unused: Sequence[str] = (), kept: Sequence[str] = ()
+    *types: str, unused: Sequence[str] = (), kept: Sequence[str] = (), table: dict[str, Rule] = RULES
 ) -> Callable[[Callable[[LegacyOp], Outputs]], Callable[[LegacyOp], Outputs]]:
     def register(build: Callable[[LegacyOp], Outputs]) -> Callable[[LegacyOp], Outputs]:
         for type in types:
-            if RULES.setdefault(type, Rule(build, unused, kept)).build is not build:
+            if table.setdefault(type, Rule(build, unused, kept)).build is not build:
                 raise IrtoolError(f"the legacy op {type} already has a rule")
         return build
 

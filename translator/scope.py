@@ -11,22 +11,29 @@ from ..ir.errors import IrtoolError
 from ..ir.opdef import as_tuple, current_builder
 from ..ir.types import TensorType
 from ..ir.verifier import MALFORMED
-from .desc import DENSE, BlockDesc, OpDesc, VarDesc, dtype_of
-from .legacy_op import RULES, LegacyOp
-from .variables import Content, LodTensor, Unset
+from .desc import ARRAY, DENSE, BlockDesc, OpDesc, VarDesc, dtype_of
+from .forms import form_of
+from .legacy_op import ARRAY_RULES, RULES, LegacyOp, Rule
+from .variables import Content, ListedArray, LodTensor, Maybe, TensorArray, Unset, is_same
 
 INTERFACE = ("feed", "fetch")
 
 
 class Scope:
-    """What each variable holds now. The scope of a sub-block keeps its writes to itself, outer variables included."""
+    """What each variable holds now. An inner scope keeps its writes to itself, those of outer variables included.
+
+    `consulted` are the names that were looked up here, and `aliases` the sets of names that share memory.
+    """
 
     root: RootScope
 
-    def __init__(self, parent: Scope, index: int) -> None:
-        self.parent: Scope | None = parent
-        self.root, self.index = parent.root, index
-        self.written: dict[str, Content] = {}
+    def __init__(self, parent: Scope | None, index: int, given: Mapping[str, Content] | None = None) -> None:
+        self.parent, self.index, self._given = parent, index, given or {}
+        if parent is not None:
+            self.root = parent.root
+        self.written: dict[str, Content] = dict(self._given)
+        self.consulted: set[str] = set()
+        self.aliases: list[set[str]] = []
 
     @property
     def block(self) -> BlockDesc:
@@ -45,22 +52,73 @@ class Scope:
 
     def content(self, name: str) -> Content:
         for scope in self.outwards():
+            scope.consulted.add(name)
             if name in scope.written:
                 return scope.written[name]
         variable = self.declared(name)
+        if variable.kind == ARRAY:
+            return ListedArray()
         return self.root.parameter(variable) if variable.persistable else Unset()
 
     def tensor(self, name: str) -> LodTensor:
+        if not isinstance(content := self._required(name), LodTensor):
+            raise IrtoolError(f"the variable '{name}' is a tensor array, where a tensor is needed")
+        return content
+
+    def array(self, name: str) -> TensorArray:
+        if isinstance(content := self._required(name), LodTensor):
+            raise IrtoolError(f"the variable '{name}' is a tensor, where a tensor array is needed")
+        return content
+
+    def _required(self, name: str) -> LodTensor | TensorArray:
         content = self.content(name)
         if isinstance(content, Unset):
             raise IrtoolError(f"the variable '{name}' {content.reason}")
-        return content
+        if not isinstance(content, Maybe):
+            return content
+        message = f"the variable '{name}' is read, but the path taken gave it no {form_of(content)}"
+        pd.assert_(content.is_set, message=message)
+        return content.content
 
     def read(self, name: str) -> Value:
         return self.tensor(name).data
 
     def write(self, name: str, content: Content | Value) -> None:
-        self.written[name] = LodTensor(content) if isinstance(content, Value) else content
+        content = LodTensor(content) if isinstance(content, Value) else content
+        for alias in sorted(self._sharing(name) - {name}):
+            old = self.content(alias)
+            # Paddle writes in place if the new value fits, and otherwise it may or may not.
+            fits = isinstance(old, LodTensor) and isinstance(content, LodTensor) and old.data.type == content.data.type
+            self._store(alias, content if fits else Unset(f"shares memory with '{name}', which changed its type"))
+        self._store(name, content)
+
+    def _store(self, name: str, content: Content) -> None:
+        self.written[name] = content
+
+    def _sharing(self, name: str) -> set[str]:
+        names = {name}
+        for pair in (pair for scope in reversed(list(self.outwards())) for pair in scope.aliases):
+            names |= pair if pair & names else set()
+        return names
+
+    def draft(self, given: Mapping[str, Content] | None = None) -> Scope:
+        """A scope in which to try out writes, starting from `given`."""
+        return Scope(self, self.index, given)
+
+    def changes(self) -> dict[str, Content]:
+        """What a draft holds that it did not start with."""
+        assert self.parent is not None
+        before = {name: self._given.get(name) or self.parent.content(name) for name in self.written}
+        return {name: content for name, content in self.written.items() if not is_same(content, before[name])}
+
+    def run_sub_block(self, index: int) -> None:
+        if not self.index < index < len(self.root.blocks):
+            raise IrtoolError(f"block {index} cannot be a sub-block of block {self.index}")
+        inner = Scope(self, index)
+        inner.run_block()
+        for name, content in inner.written.items():
+            if name not in inner.block.variables or inner.block.variables[name].persistable:
+                self._store(name, content)
 
     def run_block(self) -> None:
         builder = current_builder()
@@ -70,8 +128,15 @@ class Scope:
                 self._run(op, index)
         builder.location = outer
 
+    def _rule(self, desc: OpDesc) -> Rule:
+        for name in (name for names in desc.inputs.values() for name in names) if desc.type in ARRAY_RULES else ():
+            if (form := form_of(self.content(name))) and form.is_array:
+                return ARRAY_RULES[desc.type]
+        return RULES[desc.type]
+
     def _run(self, desc: OpDesc, index: int) -> None:
-        rule, op = RULES[desc.type], LegacyOp(desc, self)
+        current_builder().location = Location(self.index, index, desc.type)
+        rule, op = self._rule(desc), LegacyOp(desc, self)
         slots = {slot: names for slot, names in desc.outputs.items() if slot not in rule.kept and names}
         written = tuple(name for slot, names in slots.items() if slot not in rule.unused for name in names)
         current_builder().location = Location(self.index, index, desc.type, written)
@@ -95,17 +160,17 @@ class RootScope(Scope):
     """The scope of block 0. `stored` has the types of the weights as their files give them."""
 
     def __init__(self, blocks: Sequence[BlockDesc], stored: Mapping[str, TensorType]) -> None:
-        self.parent, self.root, self.index, self.written = None, self, 0, {}
+        super().__init__(None, 0)
+        self.root = self
         self.blocks, self._stored, self._builder = blocks, stored, current_builder()
         self._bound: set[Value] = set()
 
-    def write(self, name: str, content: Content | Value) -> None:
-        content = LodTensor(content) if isinstance(content, Value) else content
+    def _store(self, name: str, content: Content) -> None:
         if isinstance(content, LodTensor):
             if content.data in self._bound:  # each variable needs a value of its own to be fetched by
                 content = LodTensor(pd.assign(content.data), content.levels)
             self._bound.add(content.data)
-        super().write(name, content)
+        super()._store(name, content)
 
     def parameter(self, variable: VarDesc) -> Content:
         """A weight is read in block 0, whichever block first asks for it."""

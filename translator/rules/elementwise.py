@@ -8,7 +8,7 @@ from ...ir.errors import IrtoolError
 from ..legacy_op import LegacyOp, Outputs, rename, rule
 
 for _name in """abs sqrt rsqrt square reciprocal sign erf exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh
-    cosh tanh asinh acosh atanh floor ceil round trunc assign logical_not bitwise_not logit relu elu selu celu gelu
+    cosh tanh asinh acosh atanh floor ceil round trunc logical_not bitwise_not logit relu elu selu celu gelu
     sigmoid logsigmoid silu softplus mish softsign tanh_shrink stanh thresholded_relu""".split():
     rename(_name, getattr(pd, _name), "X")
 for _name in "logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor".split():
