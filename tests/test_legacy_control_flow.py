@@ -40,3 +40,28 @@ def test_offsets_must_divide_the_rows(offsets):
 def test_the_two_arms_of_a_branch_need_no_check():
     program = CASES["control_flow.branches_of_two_sizes.0"].load()
     assert not any(op.definition is pd.assert_ for op in program.body.walk())
+
+
+@pytest.mark.parametrize(
+    ("name", "changed", "complaint"),
+    [
+        ("lod_reset.1", {"Y0": np.int32([0, 5, 4, 9])}, "the offsets must rise from 0"),
+        ("lod_reset.1", {"Y0": np.int32([0, 4, 8])}, "the offsets must rise from 0"),
+        ("sequence_slice.0", {"Length0": [[2], [2], [1]]}, "a slice leaves its sequence"),
+        ("sequence_reshape.1", {"X0.lod": [0, 3, 6]}, "does not fill whole rows of 6"),
+        ("sequence_pad.1", {"X0.lod": [0, 1, 9]}, "longer than padded_length=7"),
+        ("sequence_unpad.0", {"Length0": [2, 5, 4]}, "a length exceeds the padded size"),
+        ("sequence_expand_as.0", {"Y0.lod": [0, 4, 9]}, "a row for each of 2 sequences"),
+    ],
+)
+def test_sequences_that_do_not_fit_are_refused(name, changed, complaint):
+    with pytest.raises(IrtoolError, match=complaint):
+        run(f"sequences.{name}", **changed)
+
+
+def test_offsets_that_no_op_reads_are_accepted_but_not_demanded():
+    case = CASES["sequences.lod_reset.0"]
+    assert "X0.lod" in case.inputs
+    assert list(case.load().inputs) == ["X0"]
+    with pytest.raises(IrtoolError, match=r"no input 'Z\.lod'"):
+        run(case.name, **{"Z.lod": [0, 9]})

@@ -37,7 +37,7 @@ def translate(blocks: Sequence[BlockDesc], stored: Mapping[str, TensorType]) -> 
             scope.write(name, feed)
         scope.run_block()
         # Many models declare sequences that none of their ops looks at. Those offsets are neither taken nor given.
-        idle = {level for feed in feeds.values() for level in feed.levels if not level.users}
+        idle = {level for feed in feeds.values() if not any(x.users for x in feed.levels) for level in feed.levels}
         body.arguments = tuple(x for feed in feeds.values() for x in (feed.data, *feed.levels) if x not in idle)
         outputs: dict[str, Value] = {}
         for name in _interface(block, "fetch"):

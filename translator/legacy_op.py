@@ -129,6 +129,10 @@ class LegacyOp:
             return bool(value)  # some writers stored flags as integers
         return map_leaves(value, lambda item: self.scope.read(item.name) if isinstance(item, VariableRef) else item)
 
+    def attrs_for(self, definition: OpDef[..., Any], *names: str) -> dict[str, Any]:
+        """Attributes that have the names and the defaults of these parameters of a `pd` op."""
+        return {name: self.attr(name, definition.defaults.get(name, _REQUIRED)) for name in names}
+
     def scalar(self, slot: str, *, attr: str, default: Any = _REQUIRED) -> Any:
         """A number that the input `slot` overrides."""
         self._seen_attributes.add(attr)

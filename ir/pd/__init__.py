@@ -4,11 +4,13 @@ Each is one function: the signature is its schema, and the body decomposes it in
 """
 
 from .activation import *
+from .beams import *
 from .boxes import *
 from .checks import *
 from .convolution import *
 from .creation import *
 from .cross_entropy import *
+from .decoding import *
 from .elementwise import *
 from .indexing import *
 from .linalg import *
@@ -23,6 +25,8 @@ from .regions import *
 from .reshaping import *
 from .resizing import *
 from .rnn import *
+from .sequence_rnn import *
+from .sequences import *
 from .sorting import *
 from .suppression import *
 from .updating import *
