@@ -111,14 +111,21 @@ class Scope:
         before = {name: self._given.get(name) or self.parent.content(name) for name in self.written}
         return {name: content for name, content in self.written.items() if not is_same(content, before[name])}
 
-    def run_sub_block(self, index: int) -> None:
+    def inner(self, index: int, given: Mapping[str, Content] | None = None) -> Scope:
+        """The scope of a sub-block once its ops have run."""
         if not self.index < index < len(self.root.blocks):
             raise IrtoolError(f"block {index} cannot be a sub-block of block {self.index}")
-        inner = Scope(self, index)
+        inner = Scope(self, index, given)
         inner.run_block()
-        for name, content in inner.written.items():
-            if name not in inner.block.variables or inner.block.variables[name].persistable:
-                self._store(name, content)
+        return inner
+
+    def outer_writes(self) -> dict[str, Content]:
+        own = {name for name, variable in self.block.variables.items() if not variable.persistable}
+        return {name: content for name, content in self.written.items() if name not in own}
+
+    def run_sub_block(self, index: int) -> None:
+        for name, content in self.inner(index).outer_writes().items():
+            self._store(name, content)
 
     def run_block(self) -> None:
         builder = current_builder()

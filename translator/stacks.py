@@ -62,19 +62,20 @@ class Stack:
 
     def stacked(self, axis: int) -> Value:
         """The elements, which must have one shape, along a new axis."""
-        return _rows_moved(self._trimmed(self.extents), axis)
+        return _rows_moved(self.trimmed(), axis)
 
     def concatenated(self, axis: int) -> Value:
-        rows = _rows_moved(self._trimmed(set(self.extents) - {axis}), axis)
+        rows = _rows_moved(self.trimmed(but=axis), axis)
         joined = pd.flatten(rows, start_axis=axis, stop_axis=axis + 1)
         if axis not in self.extents:
             return joined
         is_real = pd.less_than(count_to(size_along(self.padded, axis + 1)), pd.unsqueeze(self.extents[axis], [1]))
         return pd.gather(joined, pd.nonzero(pd.flatten(is_real, start_axis=0, stop_axis=1)), axis)
 
-    def _trimmed(self, axes: Iterable[int]) -> Value:
+    def trimmed(self, but: int | None = None) -> Value:
+        """The rows without their padding. The elements must agree along every axis `but` one."""
         rows = self.padded
-        for axis in sorted(axes):
+        for axis in sorted(self.extents.keys() - {but}):
             size = pd.max(self.extents[axis], keepdim=True)
             pd.assert_(pd.equal(self.extents[axis], size), message=f"the array's elements differ along axis {axis}")
             rows = pd.slice(rows, [0], size, axes=[axis + 1])

@@ -20,6 +20,7 @@ from .priors import *
 from .proposals import *
 from .quantization import *
 from .random import *
+from .rank_tables import *
 from .reduction import *
 from .regions import *
 from .reshaping import *

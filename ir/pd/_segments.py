@@ -66,6 +66,12 @@ class Segments:
         return prim.take(offsets_of(prim.cast(is_kept, dtype=DType.i64)), self.offsets, axis=0)
 
 
+def runs_of(x: Value, starts: Value, lengths: Value) -> tuple[Value, Value]:
+    """Runs of the rows of `x`, one after another, and their offsets."""
+    runs = Segments.of_lengths(lengths)
+    return prim.take(x, runs.spread(starts) + runs.steps(), axis=0), runs.offsets
+
+
 def rows_or(x: Value, index: Value, is_inside: Value, fill: Scalar) -> Value:
     with_fill = prim.pad(x, axis=0, before=0, after=1, value=x.dtype.convert(fill))
     return prim.take(with_fill, prim.where(is_inside, index, x.shape[0]), axis=0)

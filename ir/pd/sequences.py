@@ -12,7 +12,7 @@ from ..opdef import composite
 from ..prim import Int
 from ..types import DType
 from ._common import check_choice, check_rank, positions, window_count
-from ._segments import Segments, as_size, column, count_up, flat, offsets_of, per_row, rows_or
+from ._segments import Segments, as_size, column, count_up, flat, offsets_of, per_row, rows_or, runs_of
 from .checks import assert_
 from .indexing import masked_select
 
@@ -112,20 +112,14 @@ def sequence_expand_as(x: Value, y: Value, offsets: Value) -> Value:
 def sequence_expand(x: Value, x_offsets: Value, y: Value, y_offsets: Value) -> tuple[Value, Value]:
     """Sequence `i` of `x`, once for each row in sequence `i` of `y`."""
     parts, copies = Segments(x_offsets, x.shape[0]), Segments(y_offsets, y.shape[0])
-    return _runs(x, copies.spread(parts.starts), copies.spread(parts.lengths))
-
-
-def _runs(x: Value, starts: Value, lengths: Value) -> tuple[Value, Value]:
-    """Runs of the rows of `x`, one after another, and their offsets."""
-    runs = Segments.of_lengths(lengths)
-    return prim.take(x, runs.spread(starts) + runs.steps(), axis=0), runs.offsets
+    return runs_of(x, copies.spread(parts.starts), copies.spread(parts.lengths))
 
 
 @composite
 def sequence_slice(x: Value, offsets: Value, offset: Value, length: Value) -> tuple[Value, Value]:
     parts, offset, length = Segments(offsets, x.shape[0]), flat(offset), flat(length)
     assert_((offset >= 0) & (length >= 0) & (offset + length <= parts.lengths), message="a slice leaves its sequence")
-    return _runs(x, parts.starts + offset, length)
+    return runs_of(x, parts.starts + offset, length)
 
 
 @composite
@@ -177,7 +171,7 @@ def sequence_unpad(x: Value, length: Value) -> tuple[Value, Value]:
     prim.require_equal(length.numel, x.shape[0], f"the lengths {length.type} do not fit {x.type}")
     assert_((length >= 0) & (length <= x.shape[1]), message="a length exceeds the padded size")
     rows = prim.reshape(x, shape=(x.shape[0] * x.shape[1], *(x.shape[2:] or (1,))))
-    return _runs(rows, count_up(x.shape[0]) * x.shape[1], length)
+    return runs_of(rows, count_up(x.shape[0]) * x.shape[1], length)
 
 
 @composite
