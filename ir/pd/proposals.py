@@ -13,9 +13,10 @@ from ..errors import IrtoolError
 from ..lazy import np
 from ..opdef import computes, fresh_size, opaque_tuple
 from ..types import FLOATS, Array, DType, TensorType
+from . import _unstable_sorts
 from ._boxes import check_boxes, check_counts
 from ._common import check_rank
-from ._overlap import areas, best, clipped, decoded, spans, suppress
+from ._overlap import areas, clipped, decoded, spans, suppress
 
 _MOST_GROWTH = math.log(1000 / 16)
 
@@ -102,7 +103,8 @@ def _generate_proposals(
     found = [np.empty((0, 5))]
     for table, deltas, image in zip(scores, bbox_deltas, im_shape):
         count, values = len(table), table.transpose(1, 2, 0).ravel()
-        places = best(values, -math.inf, pre_nms_top_n or -1)
+        is_cut = 0 < pre_nms_top_n < len(values)
+        places = _unstable_sorts.nth_element(values, pre_nms_top_n) if is_cut else _unstable_sorts.sort(values)
         deltas = deltas.reshape(count, 4, -1)[places % count, :, places // count]
         boxes = clipped(decoded(anchors[places], variances[places] * deltas, extra, _MOST_GROWTH), image, extra)
         extents = (boxes[:, 2:] - boxes[:, :2]) / (image[2] if scaled else 1) + extra

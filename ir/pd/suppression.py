@@ -13,6 +13,7 @@ from ..lazy import np
 from ..opdef import computes, fresh_size, opaque, opaque_tuple
 from ..sizes import Size
 from ..types import FLOATS, Array, DType, TensorType
+from . import _unstable_sorts
 from ._boxes import check_boxes, check_counts
 from ._common import check_rank
 from ._overlap import BLOCK, areas, best, clipped, decoded, descending, overlaps, spans, suppress
@@ -176,12 +177,16 @@ def _matrix_nms(
     background_label: int,
     normalized: bool,
 ) -> tuple[Array, ...]:
+    def best_of(values: Array, threshold: float, count: int) -> Array:
+        places = np.flatnonzero(values > threshold)
+        return places[_unstable_sorts.partial_sort(values[places], count)]
+
     def detect(image: int, boxes: Array, table: Array) -> _Found:
-        labels, places = _by_class(table, background_label, lambda row: best(row, score_threshold, nms_top_k))
+        labels, places = _by_class(table, background_label, lambda row: best_of(row, score_threshold, nms_top_k))
         values = table[labels, places]
         for span in spans(np.bincount(labels), len(labels)):
             values[span] *= _decays(boxes[places[span]], int(not normalized), gaussian_sigma if use_gaussian else None)
-        kept = best(values, post_threshold, keep_top_k)
+        kept = best_of(values, post_threshold, keep_top_k)
         return labels[kept], values[kept], boxes[places[kept]], image * len(boxes) + places[kept]
 
     return _detections(map(detect, range(len(scores)), bboxes, scores), 4)

@@ -1,0 +1,92 @@
+"""The orders that C++'s unstable sorts give to descending scores, in the GNU library that Paddle is built with.
+
+Scores saturate at exactly 1, and then the order of equal ones decides which boxes survive.
+"""
+
+import heapq
+
+from ..lazy import np
+from ..types import Array
+from ._overlap import descending
+
+
+class _Score(float):
+    """Compares by its value alone."""
+
+    place: int
+
+
+def sort(scores: Array) -> Array:
+    """`std::sort`: partitions down to 16 elements, and then a stable insertion sort."""
+    order = np.arange(len(scores))
+    _, ranks, repeats = np.unique(scores, return_inverse=True, return_counts=True)
+    is_tied = repeats[ranks] > 1
+    pending = [(order, _most_rounds(order))]
+    while pending:
+        part, rounds = pending.pop()
+        if len(part) <= 16 or not is_tied[part].any():
+            continue
+        if rounds:
+            cut = _partition(part, scores)
+            pending += [(part[:cut], rounds - 1), (part[cut:], rounds - 1)]
+        else:
+            part[:] = part[partial_sort(scores[part], len(part))]
+    return order[descending(scores[order])]
+
+
+def nth_element(scores: Array, count: int) -> Array:
+    """The places of the `count` highest scores, which are fewer than all, as `std::nth_element` leaves them."""
+    order = np.arange(len(scores))
+    part, nth, rounds = order, count, _most_rounds(order)
+    while len(part) > 3:
+        if not rounds:
+            part[: nth + 1] = part[[score.place for score in _heap(scores[part], nth + 1)]]
+            part[0] = part[nth]
+            return order[:count]
+        cut, rounds = _partition(part, scores), rounds - 1
+        part, nth = (part[cut:], nth - cut) if cut <= nth else (part[:cut], nth)
+    part[:] = part[descending(scores[part])]
+    return order[:count]
+
+
+def partial_sort(scores: Array, count: int) -> Array:
+    """The places of the `count` highest scores, or of all if it is negative, as `std::partial_sort` lists them."""
+    count = len(scores) if count < 0 else min(count, len(scores))
+    order = descending(scores)[: count + 1]
+    if not count or np.diff(scores[order]).all():
+        return order[:count]
+    heap = _heap(scores, count)
+    return np.array([heapq.heappop(heap).place for _ in range(count)])[::-1]
+
+
+def _heap(scores: Array, count: int) -> list[_Score]:
+    """A heap of the highest scores. Python's heaps treat equal elements just as those of C++ do."""
+    entries = [*map(_Score, scores.tolist())]
+    for place, entry in enumerate(entries):
+        entry.place = place
+    heapq.heapify(heap := entries[:count])
+    for entry in entries[count:]:
+        heapq.heappushpop(heap, entry)
+    return heap
+
+
+def _most_rounds(order: Array) -> int:
+    """After this many partitions, the library turns to a heap."""
+    return 2 * (len(order).bit_length() - 1)
+
+
+def _partition(part: Array, scores: Array) -> int:
+    """Hoare's partition around a median of three, with all its swaps at once. Gives where the lower half starts."""
+    second, middle, last = 1, len(part) // 2, len(part) - 1
+    a, b, c = scores[part[[second, middle, last]]].tolist()
+    if a > b:
+        median = middle if b > c else last if a > c else second
+    else:
+        median = second if a > c else last if b > c else middle
+    part[0], part[median] = part[median], part[0]
+    pivot, rest = scores[part[0]], scores[part[1:]]
+    lows, highs = np.flatnonzero(~(rest > pivot)) + 1, np.flatnonzero(~(rest < pivot))[::-1] + 1
+    pairs = min(len(lows), len(highs))
+    swaps = int(np.count_nonzero(lows[:pairs] < highs[:pairs]))
+    part[lows[:swaps]], part[highs[:swaps]] = part[highs[:swaps]], part[lows[:swaps]]
+    return int(min([*lows[swaps : swaps + 1], *highs[:swaps][-1:]]))
