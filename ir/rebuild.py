@@ -9,7 +9,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from . import sizes
+from . import prim, sizes
 from .builtin import FUSION, IF, PARAMETER, SCAN, WHILE, YIELD, if_else, parameter, scan, while_loop, yield_values
 from .core import Block, Op, Value, map_arguments
 from .errors import IrtoolError
@@ -78,11 +78,23 @@ class _Rebuilder:
         self.visit = visit
         self.values: dict[Value, Value] = {}
         self.sizes: dict[str, Size] = {}
+        # An op that now knows a size defines no symbol for it. What was made of that symbol is known only from shapes.
+        self.vanished: set[str] = set()
+        self.made_of_vanished: dict[Size, Size] = {}
 
     def translate(self, leaf: Any) -> Any:
         if isinstance(leaf, Value):
             return self.values[leaf]
+        if self.has_vanished(leaf):
+            if leaf not in self.made_of_vanished:
+                raise IrtoolError(f"cannot tell what the size {leaf} is for these inputs")
+            return self.made_of_vanished[leaf]
         return sizes.substitute(leaf, self.sizes) if isinstance(leaf, Expr) and self.sizes else leaf
+
+    def has_vanished(self, leaf: Any) -> bool:
+        if not self.vanished or not isinstance(leaf, Expr):
+            return False
+        return any(each.text in self.vanished for each in sizes.symbols(leaf))
 
     def block(self, block: Block, *arguments: Value) -> list[Value]:
         builder = current_builder()
@@ -92,6 +104,8 @@ class _Rebuilder:
             if op.definition is YIELD:
                 break
             builder.location = op.location
+            if op.definition is prim.require and any(map(self.has_vanished, op.arguments.values())):
+                continue  # the op that asked for it asks again
             results = self.op(op, map_arguments(op.arguments, self.translate))
             self.values.update(zip(op.results, results))
             self.follow_symbols(op, results)
@@ -126,9 +140,18 @@ class _Rebuilder:
         builder = current_builder()
         drawn = len(builder.symbols.drawn)
         results = as_tuple(builder.apply(op.definition, arguments))
-        self.sizes.update(zip(map(str, op.symbols), builder.symbols.drawn[drawn:]))
+        if len(op.symbols) == len(builder.symbols.drawn) - drawn:
+            self.sizes.update(zip(map(str, op.symbols), builder.symbols.drawn[drawn:]))
+            self.vanished.difference_update(map(str, op.symbols))
+        else:
+            self.vanished.update(map(str, op.symbols))
         return results
 
     def follow_symbols(self, op: Op, results: Sequence[Value]) -> None:
-        for old, new in zip(op.results, results) if op.symbols else ():
-            self.sizes.update((str(a), b) for a, b in zip(old.shape, new.shape) if a in op.symbols)
+        for old, new in zip(op.results, results) if op.symbols or self.vanished else ():
+            for a, b in zip(old.shape, new.shape):
+                if a in op.symbols:
+                    self.sizes[str(a)] = b
+                    self.vanished.discard(str(a))
+                elif self.has_vanished(a):
+                    self.made_of_vanished[a] = b

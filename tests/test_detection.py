@@ -112,3 +112,14 @@ def test_suppression_refuses_counts_that_do_not_add_up():
 def test_refusal_names_its_cause(body, complaint):
     with pytest.raises(IrtoolError, match=complaint):
         program(body, {"x": MAP, "boxes": BOXES}, symbolic=False)
+
+
+def test_pinning_may_reveal_a_size_that_a_later_check_names():
+    def body(boxes, scores, counts):
+        rows = pd.cast(pd.slice(pd.shape(scores), [0], [1], axes=[0]), dtype=DType.f32)
+        ramp = pd.arange(pd.full([1], 0.0), rows, pd.full([1], 1.0))
+        return pd.collect_fpn_proposals([boxes], [ramp], [counts], post_nms_topn=1)[0], pd.full(ramp.shape, 7.0)
+
+    inputs = {"boxes": BOXES, "scores": BOXES, "counts": counts(3)}
+    pinned = irtool.build(program(body, inputs), "numpy", shapes={name: x.shape for name, x in inputs.items()})
+    assert [array.tolist() for array in pinned(inputs).values()] == [BOXES[2:].tolist(), [7, 7, 7]]
