@@ -41,6 +41,9 @@ def _convolution(name: str, axes: int) -> OpDef[..., Value]:
                 for n, (before, after), k, d, s in zip(extents, pads, window, dilations, strides)
             ]
         padding = [before for before, _ in pads]
+        if groups == 1 and set(window) == set(strides) == {1} and size == list(extents) and not filter.type.is_static:
+            # The filters may be found by the network itself, as SOLOv2's are, so their number is a symbol.
+            return prim.move_axis(prim.matmul(x, prim.reshape(filter, shape=filter.shape[:2])), -1, channels)
         y = prim.conv(
             x, prim.move_axis(filter, 1, -1),
             size=size, strides=strides, padding=padding, dilations=dilations, spread=(1,) * axes, groups=groups,

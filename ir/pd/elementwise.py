@@ -10,6 +10,7 @@ from ..errors import IrtoolError
 from ..opdef import Family, OpDef, composite
 from ..types import FLOATS, DType, Scalar
 from ._common import scalar, widened
+from ._stretching import aligned
 
 
 def _unary(name: str, body: Callable[[Value], Value]) -> OpDef[[Value], Value]:
@@ -17,7 +18,7 @@ def _unary(name: str, body: Callable[[Value], Value]) -> OpDef[[Value], Value]:
 
 
 def _binary(name: str, body: Callable[[Value, Value], Value]) -> OpDef[[Value, Value], Value]:
-    return OpDef(f"pd.{name}", lambda x, y: body(x, y), Family.COMPOSITE)
+    return OpDef(f"pd.{name}", lambda x, y: body(*aligned(x, y)), Family.COMPOSITE)
 
 
 def _rounding(name: str, body: Callable[[Value], Value]) -> OpDef[[Value], Value]:
@@ -64,12 +65,14 @@ bitwise_xor = _binary("bitwise_xor", prim.bit_xor)
 
 @composite
 def multiply(x: Value, y: Value) -> Value:
+    x, y = aligned(x, y)
     return x & y if x.dtype is DType.bool else x * y
 
 
 @composite
 def divide(x: Value, y: Value) -> Value:
     """Integers are divided as in C, towards zero."""
+    x, y = aligned(x, y)
     if x.dtype in FLOATS:
         return x / y
     if _holds_sizes(x) and _holds_sizes(y):

@@ -11,6 +11,7 @@ from ..prim import Int, Ints
 from ..sizes import Size, product
 from ..types import DType, format_shape
 from ._common import channel_axis, check_choice, check_rank, positions, spatial_axes
+from ._stretching import stretched
 
 
 def _if_equal(size: Size, marker: int, then: Size, otherwise: Size) -> Size:
@@ -132,12 +133,12 @@ def expand(x: Value, shape: Ints) -> Value:
         if not prim.assume_at_least(size, 0):
             target[axis] = _if_equal(size, -1, own, size)
             prim.require_at_least(target[axis], 0, complaint)
-    return prim.broadcast(x, shape=target)
+    return prim.broadcast(stretched(x, target), shape=target)
 
 
 @composite
 def expand_as(x: Value, y: Value) -> Value:
-    return prim.broadcast(x, shape=y.shape)
+    return prim.broadcast(stretched(x, y.shape), shape=y.shape)
 
 
 @composite
