@@ -27,11 +27,19 @@ def check_supported(blocks: Sequence[BlockDesc]) -> None:
 
 def translate(blocks: Sequence[BlockDesc], stored: Mapping[str, TensorType]) -> Program:
     """`stored` has the types of the weights as their files give them, which outrank the declared ones."""
+    try:
+        return _translate(blocks, stored, has_0d=True)
+    except IrtoolError:
+        # Before Paddle 2.5 a lone number had the shape [1]. Some programs rely on that, and 2.6 cannot run them.
+        return _translate(blocks, stored, has_0d=False)
+
+
+def _translate(blocks: Sequence[BlockDesc], stored: Mapping[str, TensorType], has_0d: bool) -> Program:
     block, body = blocks[0], Block()
     fed = _interface(block, "feed") if any(op.type == "feed" for op in block.ops) else _unwritten(block)
     sizes = (symbol(f"d{number}") for number in itertools.count())
     with Builder(body, SymbolSupply()) as builder:
-        scope = RootScope(blocks, stored)
+        scope = RootScope(blocks, stored, has_0d)
         feeds = {name: _feed(scope.declared(name), sizes) for name in dict.fromkeys(fed)}
         for name, feed in feeds.items():
             scope.write(name, feed)

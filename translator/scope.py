@@ -160,15 +160,24 @@ class Scope:
             if len(results) != len(names):
                 raise IrtoolError(f"the output {slot} has {len(names)} variables, but the op gives {len(results)}")
             for name, result in zip(names, results):
-                self.write(name, op.with_shared_lod(result) if isinstance(result, Value) else result)
+                self.write(
+                    name, op.with_shared_lod(self._ranked(name, result)) if isinstance(result, Value) else result
+                )
+
+    def _ranked(self, name: str, value: Value) -> Value:
+        is_vector = not self.root.has_0d and not value.rank and tuple(self.declared(name).dims) == (1,)
+        return pd.reshape(value, [1]) if is_vector else value
 
 
 class RootScope(Scope):
-    """The scope of block 0. `stored` has the types of the weights as their files give them."""
+    """The scope of block 0. `stored` has the types of the weights as their files give them.
 
-    def __init__(self, blocks: Sequence[BlockDesc], stored: Mapping[str, TensorType]) -> None:
+    Without `has_0d`, a 0-D result gets the shape [1] wherever its variable is declared so.
+    """
+
+    def __init__(self, blocks: Sequence[BlockDesc], stored: Mapping[str, TensorType], has_0d: bool) -> None:
         super().__init__(None, 0)
-        self.root = self
+        self.root, self.has_0d = self, has_0d
         self.blocks, self._stored, self._builder = blocks, stored, current_builder()
         self._bound: set[Value] = set()
 
