@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from .. import prim
 from ..core import Value
 from ..errors import IrtoolError
-from ..sizes import Size, ceildiv, maximum
+from ..sizes import Size, ceildiv, maximum, minimum
 from ..types import DType, Scalar
 
 CHANNELS_FIRST = ("NCHW", "NCDHW", "NCL", "NC", "NCW", "AnyLayout")
@@ -44,6 +44,19 @@ def scalar(value: Value | Scalar, dtype: DType) -> Value | Scalar:
 def positions(size: Size, axis: int, rank: int, dtype: DType = DType.i32) -> Value:
     """`0, 1, ..., size - 1` along one axis, ready to broadcast."""
     return prim.iota(shape=prim.with_size([1] * rank, axis, size), axis=axis, dtype=dtype)
+
+
+def if_equal(size: Size, marker: int, then: Size, otherwise: Size) -> Size:
+    """Chooses by a size that is not known until the program runs."""
+    differs = minimum(maximum(size - marker, marker - size), 1)
+    return then + differs * (otherwise - then)
+
+
+def repeated(x: Value, axis: int, times: Size) -> Value:
+    """Each element along `axis`, several times in a row."""
+    spaced = prim.reshape(x, shape=(*x.shape[: axis + 1], 1, *x.shape[axis + 1 :]))
+    copies = prim.broadcast(spaced, shape=prim.with_size(spaced.shape, axis + 1, times))
+    return prim.reshape(copies, shape=prim.with_size(x.shape, axis, x.shape[axis] * times))
 
 
 def widened(x: Value) -> Value:

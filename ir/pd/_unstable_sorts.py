@@ -35,18 +35,18 @@ def sort(scores: Array) -> Array:
 
 
 def nth_element(scores: Array, count: int) -> Array:
-    """The places of the `count` highest scores, which are fewer than all, as `std::nth_element` leaves them."""
+    """The places of the `count` highest scores as `std::nth_element` leaves them, and then that of the next."""
     order = np.arange(len(scores))
     part, nth, rounds = order, count, _most_rounds(order)
     while len(part) > 3:
         if not rounds:
             part[: nth + 1] = part[[score.place for score in _heap(scores[part], nth + 1)]]
-            part[0] = part[nth]
-            return order[:count]
+            part[0], part[nth] = part[nth], part[0]
+            return order[: count + 1]
         cut, rounds = _partition(part, scores), rounds - 1
         part, nth = (part[cut:], nth - cut) if cut <= nth else (part[:cut], nth)
     part[:] = part[descending(scores[part])]
-    return order[:count]
+    return order[: count + 1]
 
 
 def partial_sort(scores: Array, count: int) -> Array:

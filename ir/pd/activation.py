@@ -134,6 +134,20 @@ def thresholded_relu(x: Value, *, threshold: float = 1.0) -> Value:
 
 
 @composite
+def soft_relu(x: Value, *, threshold: float = 40.0) -> Value:
+    return prim.log1p(prim.exp(prim.clamp(x, -threshold, threshold)))
+
+
+@composite
+def maxout(x: Value, *, groups: int, axis: int = 1) -> Value:
+    """The largest of each run of `groups` channels."""
+    axis = prim.axis_of(axis, x.rank)
+    shape = prim.with_size(x.shape, axis, x.shape[axis] // groups)
+    runs = prim.reshape(x, shape=(*shape[: axis + 1], groups, *shape[axis + 1 :]))
+    return prim.reshape(prim.reduce_max(runs, axes=(axis + 1,)), shape=shape)
+
+
+@composite
 def softmax(x: Value, *, axis: int = -1) -> Value:
     """Scale `exp(x)` so that it sums to one along `axis`."""
     logits, axes = _shifted(x, axis)

@@ -9,7 +9,7 @@ from ..opdef import composite
 from ..prim import Int, Ints
 from ..sizes import Shape
 from ..types import INTEGERS, DType, Scalar
-from ._common import positions, scalar
+from ._common import check_rank, positions, scalar
 
 
 def _filled(shape: Shape, value: Value | Scalar, dtype: DType) -> Value:
@@ -82,3 +82,23 @@ def eye(num_rows: Int, num_columns: Int = -1, *, dtype: DType = DType.f32) -> Va
     rows, columns = prim.size_of(num_rows), prim.size_of(num_columns)
     diagonal = prim.eq(positions(rows, 0, 2), positions(rows if columns == -1 else columns, 1, 2))
     return prim.convert(diagonal, dtype)
+
+
+@composite
+def logspace(start: Value, stop: Value, num: Int, base: Value, *, dtype: DType = DType.f32) -> Value:
+    start, stop, base = (prim.convert(prim.convert(each, dtype), DType.f64) for each in (start, stop, base))
+    powers = prim.pow(prim.reshape(base, shape=()), linspace(start, stop, num, dtype=DType.f64))
+    return prim.convert(powers, dtype)
+
+
+@composite
+def add_position_encoding(x: Value, *, alpha: float = 1.0, beta: float = 1.0) -> Value:
+    """Add sines to the first half of the features of `[N, T, C]`, and cosines to the second."""
+    check_rank(x, 3)
+    half = x.shape[2] // 2
+    prim.require_equal(x.shape[2], 2 * half, f"{x.type} has an odd number of features")
+    feature = positions(x.shape[2], 2, 3)
+    # With one frequency, it is the lowest.
+    share = prim.cast(feature % half + sizes.maximum(2 - half, 0), dtype=DType.f64) / sizes.maximum(half - 1, 1)
+    angle = positions(x.shape[1], 1, 3, DType.f64) / prim.pow(10000.0, share)
+    return x * alpha + prim.convert(prim.where(feature < half, prim.sin(angle), prim.cos(angle)), x.dtype) * beta

@@ -6,8 +6,8 @@ from ..errors import IrtoolError
 from ..opdef import composite
 from ..types import DType
 from ._common import positions, widened
+from ._places import checked
 from .activation import log_softmax
-from .indexing import _checked
 
 # What Paddle puts in place of the logarithm of zero.
 _LOG_OF_ZERO = -1e20
@@ -29,7 +29,7 @@ def cross_entropy_with_softmax(
             raise IrtoolError(f"the labels {label.type} do not fit {input.type}")
         label = prim.reshape(prim.convert(label, DType.i64), shape=prim.with_size(x.shape, axis, 1))
         counts = prim.ne(label, ignore_index)
-        chosen = prim.where(counts, _checked(prim.where(counts, label, 0), x.shape[axis]), -1)
+        chosen = prim.where(counts, checked(prim.where(counts, label, 0), x.shape[axis]), -1)
         terms = prim.where(prim.eq(chosen, positions(x.shape[axis], axis, x.rank, DType.i64)), logs, 0)
     loss = 0.0 - prim.reduce_sum(terms, axes=(axis,))
     return prim.convert(prim.exp(logs), input.dtype) if use_softmax else input, prim.convert(loss, input.dtype)

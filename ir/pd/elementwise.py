@@ -25,15 +25,20 @@ def _rounding(name: str, body: Callable[[Value], Value]) -> OpDef[[Value], Value
     return _unary(name, lambda x: body(x) if x.dtype in FLOATS else x)
 
 
+def _real(name: str, body: Callable[[Value], Value]) -> OpDef[[Value], Value]:
+    """Integers give float32."""
+    return _unary(name, lambda x: body(x if x.dtype in FLOATS else prim.cast(x, dtype=DType.f32)))
+
+
 def _logical(name: str, body: Callable[[Value, Value], Value]) -> OpDef[[Value, Value], Value]:
     return _binary(name, lambda x, y: body(prim.convert(x, DType.bool), prim.convert(y, DType.bool)))
 
 
 abs, sqrt, erf = _unary("abs", prim.abs), _unary("sqrt", prim.sqrt), _unary("erf", prim.erf)
-exp, expm1 = _unary("exp", prim.exp), _unary("expm1", prim.expm1)
-log, log1p = _unary("log", prim.log), _unary("log1p", prim.log1p)
-log2 = _unary("log2", lambda x: prim.log(x) / math.log(2))
-log10 = _unary("log10", lambda x: prim.log(x) / math.log(10))
+exp, expm1 = _real("exp", prim.exp), _real("expm1", prim.expm1)
+log, log1p = _real("log", prim.log), _real("log1p", prim.log1p)
+log2 = _real("log2", lambda x: prim.log(x) / math.log(2))
+log10 = _real("log10", lambda x: prim.log(x) / math.log(10))
 sin, cos, tan = _unary("sin", prim.sin), _unary("cos", prim.cos), _unary("tan", prim.tan)
 asin, acos, atan = _unary("asin", prim.asin), _unary("acos", prim.acos), _unary("atan", prim.atan)
 sinh, cosh, tanh = _unary("sinh", prim.sinh), _unary("cosh", prim.cosh), _unary("tanh", prim.tanh)
@@ -53,7 +58,7 @@ bitwise_not = _unary("bitwise_not", prim.bit_not)
 
 add, subtract = _binary("add", prim.add), _binary("subtract", prim.sub)
 maximum, minimum = _binary("maximum", prim.maximum), _binary("minimum", prim.minimum)
-remainder, atan2 = _binary("remainder", prim.mod), _binary("atan2", prim.atan2)
+remainder = _binary("remainder", prim.mod)
 less_than, less_equal = _binary("less_than", prim.lt), _binary("less_equal", prim.le)
 greater_than = _binary("greater_than", lambda x, y: x > y)
 greater_equal = _binary("greater_equal", lambda x, y: x >= y)
@@ -61,6 +66,12 @@ logical_and, logical_or = _logical("logical_and", prim.bit_and), _logical("logic
 logical_xor = _logical("logical_xor", prim.bit_xor)
 bitwise_and, bitwise_or = _binary("bitwise_and", prim.bit_and), _binary("bitwise_or", prim.bit_or)
 bitwise_xor = _binary("bitwise_xor", prim.bit_xor)
+
+
+@composite
+def atan2(x: Value, y: Value) -> Value:
+    """Integers give float64."""
+    return prim.atan2(*(each if each.dtype in FLOATS else prim.cast(each, dtype=DType.f64) for each in (x, y)))
 
 
 @composite
@@ -153,3 +164,35 @@ def add_n(inputs: Sequence[Value]) -> Value:
 def logit(x: Value, *, eps: float = 1e-6) -> Value:
     x = prim.clamp(x, eps, 1 - eps) if eps else x
     return prim.log(x / (1.0 - x))
+
+
+@composite
+def fmax(x: Value, y: Value) -> Value:
+    """NaN loses."""
+    return prim.where((x >= y) | prim.ne(y, y), x, y)
+
+
+@composite
+def fmin(x: Value, y: Value) -> Value:
+    return prim.where((x <= y) | prim.ne(y, y), x, y)
+
+
+@composite
+def heaviside(x: Value, y: Value) -> Value:
+    return prim.where(prim.eq(x, 0), y, prim.cast(x > 0, dtype=x.dtype))
+
+
+@composite
+def lerp(x: Value, y: Value, weight: Value) -> Value:
+    return x + weight * (y - x)
+
+
+@composite
+def isclose(
+    x: Value, y: Value, rtol: Value | float = 1e-5, atol: Value | float = 1e-8, *, equal_nan: bool = False
+) -> Value:
+    allowed = prim.convert(
+        prim.convert(prim.abs(y), DType.f64) * scalar(rtol, DType.f64) + scalar(atol, DType.f64), x.dtype
+    )
+    close = prim.eq(x, y) | (prim.abs(x - y) <= allowed)
+    return close | (prim.ne(x, x) & prim.ne(y, y)) if equal_nan else close

@@ -10,7 +10,8 @@ from ..opdef import composite, computes, fresh_size, opaque
 from ..prim import Int, Ints
 from ..sizes import Shape, Size, product
 from ..types import Array, DType, TensorType
-from ._common import check_rank, positions
+from ._common import check_rank, if_equal, positions
+from ._places import checked, coordinates, flattened, places_along, places_at
 from ._slicing import from_front, read_span
 
 
@@ -49,7 +50,9 @@ def slice(input: Value, starts: Ints, ends: Ints, *, axes: Sequence[int], decrea
 def strided_slice(
     x: Value, starts: Ints, ends: Ints, strides: Ints, *, axes: Sequence[int], decrease_axis: Sequence[int] = ()
 ) -> Value:
-    return _sliced(x, axes, prim.sizes_of(starts), prim.sizes_of(ends), prim.sizes_of(strides), decrease_axis)
+    """Unlike `slice`, it keeps one axis where all are dropped."""
+    y = _sliced(x, axes, prim.sizes_of(starts), prim.sizes_of(ends), prim.sizes_of(strides), decrease_axis)
+    return y if y.rank else prim.reshape(y, shape=(1,))
 
 
 @composite
@@ -75,35 +78,15 @@ def embedding(x: Value, weight: Value, *, padding_idx: int = -1) -> Value:
     return prim.where(prim.reshape(is_padding, shape=(*x.shape, 1)), 0, rows)
 
 
-def _checked(index: Value, extent: Size) -> Value:
-    """The index itself, by way of a lookup that fails if it is outside `extent`."""
-    return prim.take(positions(extent, 0, 1, DType.i64), index, axis=0)
-
-
 @composite
 def gather_nd(x: Value, index: Value) -> Value:
-    depth = prim.static(index.shape[-1], "the length of an index") if index.rank else x.rank + 1
-    if depth > x.rank:
-        raise IrtoolError(f"{index.type} cannot index {x.type}")
-    flat = prim.full(0, shape=index.shape[:-1], dtype=DType.i64)
-    for axis in range(depth):
-        part = prim.reshape(prim.slice(index, axis=index.rank - 1, start=axis, size=1), shape=index.shape[:-1])
-        flat = flat * x.shape[axis] + _checked(part, x.shape[axis])
-    return prim.take(prim.reshape(x, shape=(product(x.shape[:depth]), *x.shape[depth:])), flat, axis=0, checked=False)
+    parts = coordinates(x, index)
+    return prim.take(flattened(x, len(parts)), places_at(x, parts, index.shape[:-1]), axis=0, checked=False)
 
 
 @composite
 def take_along_axis(arr: Value, indices: Value, *, axis: int) -> Value:
-    check_rank(indices, arr.rank)
-    axis = prim.axis_of(axis, arr.rank)
-    flat = prim.full(0, shape=indices.shape, dtype=DType.i64)
-    for each, (extent, size) in enumerate(zip(arr.shape, indices.shape)):
-        if each != axis:
-            prim.require_at_least(extent, size, f"{indices.type} cannot index {arr.type}")
-        flat = flat * extent + (
-            _checked(indices, extent) if each == axis else positions(size, each, arr.rank, DType.i64)
-        )
-    return prim.take(prim.reshape(arr, shape=(arr.numel,)), flat, axis=0, checked=False)
+    return prim.take(flattened(arr), places_along(arr, indices, prim.axis_of(axis, arr.rank)), axis=0, checked=False)
 
 
 @composite
@@ -116,24 +99,59 @@ def index_sample(x: Value, index: Value) -> Value:
 def one_hot(x: Value, num_classes: Int) -> Value:
     classes = prim.size_of(num_classes)
     prim.require_at_least(classes, 1, f"cannot encode {classes} classes")
-    labels = prim.reshape(_checked(x, classes), shape=(*x.shape, 1))
+    labels = prim.reshape(checked(x, classes), shape=(*x.shape, 1))
     return prim.cast(prim.eq(labels, positions(classes, 0, 1, DType.i64)), dtype=DType.f32)
 
 
-def _diagonals(x: Value) -> Value:
-    if x.rank < 2:
-        raise IrtoolError(f"{x.type} is not a matrix")
-    return positions(x.shape[-1], 1, 2) - positions(x.shape[-2], 0, 2)
+@composite
+def shard_index(input: Value, *, index_num: int, nshards: int, shard_id: int, ignore_value: int = -1) -> Value:
+    if not 0 <= shard_id < nshards:
+        raise IrtoolError(f"there is no shard {shard_id} among {nshards}")
+    index, size = prim.convert(checked(input, index_num), input.dtype), -(-index_num // nshards)
+    return prim.where(prim.eq(index // size, shard_id), index % size, ignore_value)
 
 
 @composite
-def tril(x: Value, *, diagonal: int = 0) -> Value:
-    return prim.where(_diagonals(x) <= diagonal, x, 0)
+def multiplex(inputs: Sequence[Value], index: Value) -> Value:
+    """Row `i` comes from `inputs[index[i]]`."""
+    rows = inputs[0].shape[0]
+    choice = checked(prim.reshape(index, shape=(rows,)), len(inputs))
+    joined = prim.concat([prim.conform(each, inputs[0].type) for each in inputs], axis=0)
+    return prim.take(joined, choice * rows + positions(rows, 0, 1, DType.i64), axis=0, checked=False)
 
 
 @composite
-def triu(x: Value, *, diagonal: int = 0) -> Value:
-    return prim.where(_diagonals(x) >= diagonal, x, 0)
+def crop(x: Value, shape: Ints, offsets: Ints = ()) -> Value:
+    """A size of -1 reaches to the end of its axis."""
+    lengths, starts = prim.sizes_of(shape), prim.sizes_of(offsets) or (0,) * x.rank
+    complaint = f"cannot crop {list(lengths)} at {list(starts)} out of {x.type}"
+    if not len(lengths) == len(starts) == x.rank:
+        raise IrtoolError(complaint)
+    for axis, (start, size, extent) in enumerate(zip(starts, lengths, x.shape)):
+        size = size if prim.assume_at_least(size, 0) else if_equal(size, -1, extent - start, size)
+        for margin in start, size, extent - start - size:
+            prim.require_at_least(margin, 0, complaint)
+        x = prim.slice(x, axis=axis, start=start, size=size)
+    return x
+
+
+@composite
+def repeat_interleave_with_tensor_index(x: Value, repeats: Value, *, axis: int = 0) -> Value:
+    axis = prim.axis_of(axis, x.rank)
+    sources = repeated_positions(prim.reshape(repeats, shape=(x.shape[axis],)))
+    return prim.take(x, sources, axis=axis, checked=False)
+
+
+@opaque
+def repeated_positions(repeats: Value) -> TensorType:
+    return TensorType(DType.i64, (fresh_size(),))
+
+
+@computes(repeated_positions)
+def _repeated_positions(repeats: Array) -> Array:
+    if (repeats < 0).any():
+        raise IrtoolError(f"cannot repeat an element {repeats.min()} times")
+    return np.repeat(np.arange(len(repeats)), repeats)
 
 
 @opaque

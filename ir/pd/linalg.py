@@ -1,9 +1,13 @@
 """Matrix products."""
 
+import functools
+from collections.abc import Sequence
+
 from .. import prim
 from ..core import Value
 from ..errors import IrtoolError
 from ..opdef import composite
+from ._common import positions
 
 
 @composite
@@ -32,3 +36,46 @@ def dot(x: Value, y: Value) -> Value:
     if x.rank != y.rank or x.rank not in (1, 2):
         raise IrtoolError(f"cannot take the dot product of {x.type} and {y.type}")
     return prim.reshape(prim.reduce_sum(x * y, axes=(x.rank - 1,)), shape=x.shape[:-1])
+
+
+@composite
+def multi_dot(x: Sequence[Value]) -> Value:
+    return functools.reduce(matmul, x)
+
+
+@composite
+def addmm(input: Value, x: Value, y: Value, *, beta: float = 1.0, alpha: float = 1.0) -> Value:
+    return matmul(x, y) * alpha + input * beta
+
+
+@composite
+def bilinear(x: Value, y: Value, weight: Value, bias: Value | None) -> Value:
+    """`x[n] @ weight[k] @ y[n]` for each `n` and `k`."""
+    forms = prim.move_axis(prim.reduce_sum(matmul(x, weight) * y, axes=(2,)), 0, 1)
+    forms = prim.reshape(forms, shape=forms.shape[:2])
+    return forms if bias is None else forms + bias
+
+
+@composite
+def kron(x: Value, y: Value) -> Value:
+    rank = max(x.rank, y.rank)
+    outer, inner = ((1,) * (rank - each.rank) + each.shape for each in (x, y))
+    x = prim.reshape(x, shape=[each for size in outer for each in (size, 1)])
+    y = prim.reshape(y, shape=[each for size in inner for each in (1, size)])
+    return prim.reshape(x * y, shape=[a * b for a, b in zip(outer, inner)])
+
+
+@composite
+def cross(x: Value, y: Value, *, axis: int = 9) -> Value:
+    """Axis 9 stands for the first one of size 3."""
+    if axis == 9:
+        candidates = (each for each, size in enumerate(x.shape) if size == 3 or not isinstance(size, int))
+        axis = next(candidates, x.rank - 1)
+    axis = prim.axis_of(axis, x.rank)
+    for each in x, y:
+        prim.require_equal(each.shape[axis], 3, f"axis {axis} of {each.type} does not hold vectors of 3")
+
+    def turned(vectors: Value, by: int) -> Value:
+        return prim.take(vectors, (positions(3, 0, 1) + by) % 3, axis=axis, checked=False)
+
+    return turned(x, 1) * turned(y, 2) - turned(x, 2) * turned(y, 1)

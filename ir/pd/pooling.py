@@ -12,6 +12,9 @@ from ..sizes import Size, at_least, ceildiv, product
 from ..types import LARGEST_FINITE, DType
 from ._common import channel_axis, check_choice, check_rank, paddings_of, positions, widened, window_count
 
+# What Paddle gives for a window that covers only padding, whatever the dtype.
+_EMPTY_MAXIMUM = -LARGEST_FINITE[DType.f32]
+
 
 def _pooling(name: str, axes: int) -> OpDef[..., Value]:
     def body(
@@ -40,8 +43,8 @@ def _pooling(name: str, axes: int) -> OpDef[..., Value]:
         window = [prim.static(size, "a pooling window") for size in sizes]
         pads = paddings_of(padding_algorithm, paddings, y.shape[1:-1], window, strides)
         if adaptive:  # for a maximum, Paddle takes the kernel size as both the window and the number of windows
-            y = prim.pool(y, combine="max", window=window, size=window, strides=strides, padding=[p for p, _ in pads])
-            y = prim.maximum(y, -LARGEST_FINITE[y.dtype])
+            y = prim.pool(y, combine="max", window=window, size=window, strides=strides, padding=[0] * axes)
+            y = prim.maximum(y, _EMPTY_MAXIMUM)
         else:
             y = _sliding(y, window, strides, pads, ceil_mode, average, exclusive)
         return prim.move_axis(prim.convert(y, x.dtype), -1, channels)
@@ -102,7 +105,7 @@ def _sliding(
     y = prim.pool(x, combine="sum" if average else "max", window=window, size=size, strides=strides, padding=padding)
     if not average:
         can_be_empty = ceil_mode or not all(at_least(k - 1, pad) for _, k, _, pair in axes for pad in pair)
-        return prim.maximum(y, -LARGEST_FINITE[x.dtype]) if can_be_empty else y
+        return prim.maximum(y, _EMPTY_MAXIMUM) if can_be_empty else y
     counts = []
     for axis, (n, k, s, (low, _)) in enumerate(axes, 1):
         start = positions(size[axis - 1], axis, x.rank) * s - low

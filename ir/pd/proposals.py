@@ -104,7 +104,7 @@ def _generate_proposals(
     for table, deltas, image in zip(scores, bbox_deltas, im_shape):
         count, values = len(table), table.transpose(1, 2, 0).ravel()
         is_cut = 0 < pre_nms_top_n < len(values)
-        places = _unstable_sorts.nth_element(values, pre_nms_top_n) if is_cut else _unstable_sorts.sort(values)
+        places = _unstable_sorts.nth_element(values, pre_nms_top_n)[:-1] if is_cut else _unstable_sorts.sort(values)
         deltas = deltas.reshape(count, 4, -1)[places % count, :, places // count]
         boxes = clipped(decoded(anchors[places], variances[places] * deltas, extra, _MOST_GROWTH), image, extra)
         extents = (boxes[:, 2:] - boxes[:, :2]) / (image[2] if scaled else 1) + extra

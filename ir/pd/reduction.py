@@ -3,14 +3,15 @@
 import math
 from collections.abc import Callable
 
-from .. import prim
+from .. import prim, sizes
 from ..core import Value
-from ..opdef import composite
+from ..lazy import np
+from ..opdef import composite, computes, opaque
 from ..prim import Int, Ints
 from ..sizes import product
-from ..types import FLOATS, DType
+from ..types import FLOATS, Array, DType, TensorType
 from ._common import positions, widened
-from .elementwise import divide
+from .elementwise import divide, equal, isclose
 
 Axes = tuple[int, ...]
 
@@ -107,7 +108,7 @@ def argmin(x: Value, axis: Int, *, keepdims: bool = False, flatten: bool = False
 def _arg_extreme(x: Value, axis: Int, keepdims: bool, flatten: bool, dtype: DType, largest: bool) -> Value:
     if flatten or x.rank == 0:
         flat = _arg_extreme(prim.reshape(x, shape=(x.numel,)), 0, False, False, dtype, largest)
-        return prim.reshape(flat, shape=(1,) * x.rank) if keepdims else flat
+        return prim.reshape(flat, shape=(1,) * (x.rank or 1)) if keepdims else flat
 
     def reduce(x: Value, axes: Axes) -> Value:
         size = x.shape[axes[0]]
@@ -136,3 +137,49 @@ def cumsum(x: Value, axis: Int = -1, *, flatten: bool = False, exclusive: bool =
 @composite
 def cumprod(x: Value, *, dim: int) -> Value:
     return prim.cumprod(x, axis=prim.axis_of(dim, x.rank)) if x.rank else x
+
+
+@opaque
+def logcumsumexp(
+    x: Value, *, axis: int = -1, flatten: bool = False, exclusive: bool = False, reverse: bool = False
+) -> TensorType:
+    prim.check_dtype("logcumsumexp", x.dtype, FLOATS)
+    prim.axis_of(axis, x.rank)
+    return TensorType(x.dtype, (x.numel,)) if flatten else x.type
+
+
+@computes(logcumsumexp)
+def _logcumsumexp(x: Array, axis: int, flatten: bool, exclusive: bool, reverse: bool) -> Array:
+    step, axis = -1 if reverse else 1, 0 if flatten else axis
+    rows = np.moveaxis(x.ravel() if flatten or not x.ndim else x, axis, 0)[::step]
+    if exclusive:
+        rows = np.insert(rows, 0, np.finfo(x.dtype).min, axis=0)[:-1]
+    return np.moveaxis(np.logaddexp.accumulate(rows)[::step], 0, axis).reshape(x.size if flatten else x.shape)
+
+
+@composite
+def dist(x: Value, y: Value, *, p: float = 2.0) -> Value:
+    return p_norm(x - y, porder=p, asvector=True)
+
+
+@composite
+def l1_norm(x: Value) -> Value:
+    return sum(prim.abs(x))
+
+
+@composite
+def allclose(
+    x: Value, y: Value, rtol: Value | float = 1e-5, atol: Value | float = 1e-8, *, equal_nan: bool = False
+) -> Value:
+    return all(isclose(x, y, rtol, atol, equal_nan=equal_nan))
+
+
+@composite
+def equal_all(x: Value, y: Value) -> Value:
+    """False if the shapes differ."""
+    if x.rank != y.rank:
+        return prim.full(False, shape=(), dtype=DType.bool)
+    alike = prim.eq(*(prim.constant(each.shape, shape=(x.rank,), dtype=DType.i64) for each in (x, y)))
+    shared = sizes.minimum(x.numel, y.numel)
+    x, y = (prim.slice(prim.reshape(each, shape=(each.numel,)), axis=0, start=0, size=shared) for each in (x, y))
+    return all(alike) & all(equal(x, y))

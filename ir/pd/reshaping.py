@@ -10,14 +10,8 @@ from ..opdef import composite
 from ..prim import Int, Ints
 from ..sizes import Size, product
 from ..types import DType, format_shape
-from ._common import channel_axis, check_choice, check_rank, positions, spatial_axes
+from ._common import channel_axis, check_choice, check_rank, if_equal, positions, repeated, spatial_axes
 from ._stretching import stretched
-
-
-def _if_equal(size: Size, marker: int, then: Size, otherwise: Size) -> Size:
-    """Chooses by a size that is not known until the program runs."""
-    differs = sizes.minimum(sizes.maximum(size - marker, marker - size), 1)
-    return then + differs * (otherwise - then)
 
 
 @composite
@@ -31,7 +25,7 @@ def reshape(x: Value, shape: Ints) -> Value:
     ]
     for axis, size in enumerate(given):
         if axis < x.rank and (size == 0 or axis in unknown):
-            target[axis] = _if_equal(size, 0, x.shape[axis], size)
+            target[axis] = if_equal(size, 0, x.shape[axis], size)
     free = [axis for axis, size in enumerate(given) if size == -1]
     if len(free) > 1 or any(isinstance(size, int) and size < -1 for size in given):
         raise IrtoolError(complaint)
@@ -39,7 +33,7 @@ def reshape(x: Value, shape: Ints) -> Value:
         target[free[0]] = x.numel // -product(target)
     else:
         rest = x.numel // -product(target) if unknown else 0
-        target = [_if_equal(size, -1, rest, size) if axis in unknown else size for axis, size in enumerate(target)]
+        target = [if_equal(size, -1, rest, size) if axis in unknown else size for axis, size in enumerate(target)]
     for axis in unknown:
         prim.require_at_least(target[axis], 0, complaint)
     prim.require_equal(x.numel, product(target), complaint)
@@ -131,7 +125,7 @@ def expand(x: Value, shape: Ints) -> Value:
     for axis, size in enumerate(target):
         own = x.shape[axis - len(target)] if len(target) - axis <= x.rank else -1
         if not prim.assume_at_least(size, 0):
-            target[axis] = _if_equal(size, -1, own, size)
+            target[axis] = if_equal(size, -1, own, size)
             prim.require_at_least(target[axis], 0, complaint)
     return prim.broadcast(stretched(x, target), shape=target)
 
@@ -151,6 +145,17 @@ def tile(x: Value, repeat_times: Ints) -> Value:
     spaced = prim.reshape(x, shape=[each for _, size in pairs for each in (1, size)])
     repeated = prim.broadcast(spaced, shape=[each for pair in pairs for each in pair])
     return prim.reshape(repeated, shape=[count * size for count, size in pairs])
+
+
+@composite
+def repeat_interleave(x: Value, *, repeats: int, axis: int = 0) -> Value:
+    return repeated(x, prim.axis_of(axis, x.rank), repeats)
+
+
+@composite
+def broadcast_tensors(input: Sequence[Value]) -> tuple[Value, ...]:
+    shape = prim.broadcast_shapes([each.shape for each in input])
+    return tuple(prim.broadcast(each, shape=shape) for each in input)
 
 
 @composite
@@ -237,6 +242,30 @@ def pixel_shuffle(x: Value, *, upscale_factor: int = 1, data_format: str = "NCHW
     x = prim.reshape(x, shape=(batch, height, width, channels // factor**2, factor, factor))
     x = prim.transpose(x, perm=(0, 1, 4, 2, 5, 3))
     return prim.move_axis(prim.reshape(x, shape=(batch, height * factor, width * factor, x.shape[-1])), -1, axis)
+
+
+@composite
+def pixel_unshuffle(x: Value, *, downscale_factor: int = 1, data_format: str = "NCHW") -> Value:
+    check_rank(x, 4)
+    axis, factor = channel_axis(data_format, 4), downscale_factor
+    x = prim.move_axis(x, axis, -1)
+    batch, height, width, channels = x.shape
+    x = prim.reshape(x, shape=(batch, height // factor, factor, width // factor, factor, channels))
+    x = prim.transpose(x, perm=(0, 1, 3, 5, 2, 4))
+    return prim.move_axis(prim.reshape(x, shape=(*x.shape[:3], channels * factor**2)), -1, axis)
+
+
+@composite
+def temporal_shift(x: Value, *, seg_num: int, shift_ratio: float = 0.25, data_format: str = "NCHW") -> Value:
+    """In each clip of `seg_num` frames, a share of the channels comes from the frame before and one from the next."""
+    axis = channel_axis(data_format, x.rank)
+    clips = prim.reshape(x, shape=(x.shape[0] // seg_num, seg_num, *x.shape[1:]))
+    padded = prim.pad(clips, axis=1, before=1, after=1)
+    earlier, later = (prim.slice(padded, axis=1, start=start, size=seg_num) for start in (0, 2))
+    share = prim.full(x.shape[axis], shape=(), dtype=DType.f32) * shift_ratio
+    reached = positions(x.shape[axis], axis + 1, clips.rank, DType.f32) + 1.0
+    shifted = prim.where(reached <= share, earlier, prim.where(reached <= share * 2.0, later, clips))
+    return prim.reshape(shifted, shape=x.shape)
 
 
 @composite

@@ -11,7 +11,7 @@ from ..opdef import Family, OpDef
 from ..prim import Ints
 from ..sizes import Size
 from ..types import DType
-from ._common import check_rank, positions, spatial_axes, widened
+from ._common import check_rank, positions, repeated, spatial_axes, widened
 
 _CUBIC = -0.75
 
@@ -41,7 +41,7 @@ def _interpolation(method: str, ranks: Sequence[int]) -> OpDef[..., Value]:
         y = x if method == "nearest" else widened(x)
         for axis, extent, target, factor in itertools.zip_longest(axes, extents, targets, factors):
             if method == "nearest" and not align_corners and _repeats(extent, target, factor):
-                y = _repeat(y, axis, target // extent)
+                y = repeated(y, axis, target // extent)
                 continue
             step = _step(extent, target, factor, align_corners)
             if factor is not None and not align_corners:  # Paddle copies a tensor that keeps its size
@@ -87,12 +87,6 @@ def _repeats(extent: Size, target: Size, factor: Value | None) -> bool:
     return (
         times in (1, 2, 4, 8, 16, 32) and target == extent * times and (factor is None or factor.contents == (times,))
     )
-
-
-def _repeat(x: Value, axis: int, times: Size) -> Value:
-    spaced = prim.reshape(x, shape=(*x.shape[: axis + 1], 1, *x.shape[axis + 1 :]))
-    repeated = prim.broadcast(spaced, shape=prim.with_size(spaced.shape, axis + 1, times))
-    return prim.reshape(repeated, shape=prim.with_size(x.shape, axis, x.shape[axis] * times))
 
 
 def _step(extent: Size, target: Size, factor: Value | None, align_corners: bool) -> Value:

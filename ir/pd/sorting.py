@@ -1,27 +1,166 @@
-"""Ops that order elements. Equal elements keep their order, which Paddle leaves to its C++ library."""
+"""Ops that order elements. The host finds only positions, so the values come from a lookup that fuses."""
 
 from .. import prim
 from ..core import Value
-from ..opdef import composite
-from ..prim import Int
-from ..types import DType
+from ..errors import IrtoolError
+from ..lazy import np
+from ..opdef import KERNELS, composite, computes, opaque
+from ..prim import Int, Ints
+from ..sizes import Size, product
+from ..types import Array, DType, TensorType
+from . import _unstable_sorts
+from ._common import check_choice, positions
+from ._places import flattened
+from .elementwise import divide
 from .indexing import take_along_axis
 from .reduction import argmax
 
 
+@opaque
+def unstable_order(x: Value, *, axis: int, count: Size, descending: bool, method: str) -> TensorType:
+    """Like `prim.sort_order`, but with equal elements as the Paddle kernel that `method` names leaves them."""
+    check_choice("method", method, "argsort", "topk", "unsorted topk")
+    type: TensorType = prim.sort_order.function(x, axis=axis, count=count)
+    return type
+
+
+@computes(unstable_order)
+def _unstable_order(x: Array, axis: int, count: int, descending: bool, method: str) -> Array:
+    rows = np.moveaxis(x, axis, -1)
+    order: Array = KERNELS[prim.sort_order](rows, -1, min(count + 1, rows.shape[-1]), descending)
+    leading = np.take_along_axis(rows, order, -1)
+    is_settled = (leading[..., 1:] != leading[..., :-1]).all(-1) & (method != "unsorted topk")
+    order = order[..., :count]
+    if count and (method != "argsort" or count > 16):  # a short `std::sort` is stable
+        for row in map(tuple, np.argwhere(~is_settled)):
+            _, ranks = np.unique(rows[row], return_inverse=True)
+            order[row] = _as_in_paddle(ranks if descending else -ranks, count, method)
+    return np.moveaxis(order, -1, axis)
+
+
+def _as_in_paddle(scores: Array, count: int, method: str) -> Array:
+    if method == "argsort":
+        return _unstable_sorts.sort(scores)
+    if count * 64 < len(scores):
+        return _unstable_sorts.partial_sort(scores, count)
+    order = _unstable_sorts.nth_element(scores, count - 1)
+    if method == "topk":
+        order[:-1] = order[_unstable_sorts.sort(scores[order[:-1]])]
+    return order
+
+
 @composite
 def topk(x: Value, k: Int = 1, *, axis: int = -1, largest: bool = True, sorted: bool = True) -> tuple[Value, Value]:
-    """The values and their indices, in order even where `sorted` does not ask for that."""
+    """The values and their indices. The single largest is found on the device, and is the first of its equals."""
     axis, count = prim.axis_of(axis, x.rank), prim.size_of(k)
     if not x.rank:
         return x, prim.full(0, shape=(), dtype=DType.i64)
     if count == 1 and largest:
         order = argmax(x, axis, keepdims=True)
     else:
-        order = prim.sort_order(x, axis=axis, count=count, descending=largest)
+        order = unstable_order(
+            x, axis=axis, count=count, descending=largest, method="topk" if sorted else "unsorted topk"
+        )
     return take_along_axis(x, order, axis=axis), order
 
 
 @composite
 def argsort(x: Value, *, axis: int = -1, descending: bool = False) -> tuple[Value, Value]:
-    return topk(x, x.shape[prim.axis_of(axis, x.rank)] if x.rank else 1, axis=axis, largest=descending)
+    if not x.rank:
+        return topk(x)
+    axis = prim.axis_of(axis, x.rank)
+    order = unstable_order(x, axis=axis, count=x.shape[axis], descending=descending, method="argsort")
+    return take_along_axis(x, order, axis=axis), order
+
+
+def _picked(x: Value, order: Value, axis: int, keepdim: bool) -> tuple[Value, Value]:
+    shape = [size for each, size in enumerate(order.shape) if keepdim or each != axis]
+    return prim.reshape(take_along_axis(x, order, axis=axis), shape=shape), prim.reshape(order, shape=shape)
+
+
+@composite
+def kthvalue(x: Value, *, k: int = 1, axis: int = -1, keepdim: bool = False) -> tuple[Value, Value]:
+    if not x.rank:
+        return topk(x)
+    axis = prim.axis_of(axis, x.rank)
+    order = unstable_order(x, axis=axis, count=k, descending=False, method="topk")
+    return _picked(x, prim.slice(order, axis=axis, start=k - 1, size=1), axis, keepdim)
+
+
+@composite
+def mode(x: Value, *, axis: int = -1, keepdim: bool = False) -> tuple[Value, Value]:
+    """The smallest of the most frequent values, and the last place where it stands."""
+    if not x.rank:
+        return topk(x)
+    axis = prim.axis_of(axis, x.rank)
+    ordered, order = argsort(x, axis=axis)
+    place = positions(x.shape[axis], axis, x.rank, DType.i64)
+    before = prim.slice(prim.pad(ordered, axis=axis, before=1, after=0), axis=axis, start=0, size=x.shape[axis])
+    run_start, _ = cummax(prim.where(prim.ne(ordered, before), place, 0), axis=axis)
+    run_end = argmax(place - run_start, axis, keepdims=True)
+    return _picked(x, take_along_axis(order, run_end, axis=axis), axis, keepdim)
+
+
+@composite
+def nanmedian(x: Value, *, axis: Ints = (), keepdim: bool = True) -> Value:
+    """The middle of the elements that are not NaN, or the mean of the two in the middle."""
+    axes = sorted(set(prim.axes_of(axis, x.rank)) or range(x.rank))[: x.rank]
+    kept = [each for each in range(x.rank) if each not in axes]
+    shape = [product(x.shape[each] for each in group) for group in (kept, axes)]
+    ordered, _ = argsort(prim.reshape(prim.transpose(x, perm=kept + axes), shape=shape))
+    count = prim.reduce_sum(prim.cast(prim.eq(ordered, ordered), dtype=DType.i64), axes=(1,))
+    low, high = (take_along_axis(ordered, prim.maximum(n, 0) // 2, axis=1) for n in (count - 1, count))
+    middle = prim.where(prim.eq(count % 2, 1), low, divide(low + high, prim.full(2, shape=(), dtype=x.dtype)))
+    return prim.reshape(
+        middle, shape=[n if each in kept else 1 for each, n in enumerate(x.shape) if keepdim or each in kept]
+    )
+
+
+@composite
+def cummax(x: Value, *, axis: int = -1, dtype: DType = DType.i64) -> tuple[Value, Value]:
+    """The largest element so far and its index. The last of equal ones wins, and so does NaN."""
+    return _running(x, axis, dtype, largest=True)
+
+
+@composite
+def cummin(x: Value, *, axis: int = -1, dtype: DType = DType.i64) -> tuple[Value, Value]:
+    return _running(x, axis, dtype, largest=False)
+
+
+def _running(x: Value, axis: int, dtype: DType, largest: bool) -> tuple[Value, Value]:
+    rows = x if x.rank else flattened(x)
+    axis = prim.axis_of(axis, x.rank)
+    order = running_extreme_places(rows, axis=axis, largest=largest)
+    values = take_along_axis(rows, order, axis=axis)
+    return prim.reshape(values, shape=x.shape), prim.reshape(prim.convert(order, dtype), shape=x.shape)
+
+
+@opaque
+def running_extreme_places(x: Value, *, axis: int, largest: bool) -> TensorType:
+    return TensorType(DType.i64, x.shape)
+
+
+@computes(running_extreme_places)
+def _running_extreme_places(x: Array, axis: int, largest: bool) -> Array:
+    leads = (x == (np.maximum if largest else np.minimum).accumulate(x, axis)) | np.isnan(x)
+    return np.maximum.accumulate(np.where(leads, np.indices(x.shape, sparse=True)[axis], 0), axis)
+
+
+@opaque
+def searchsorted(sorted_sequence: Value, values: Value, *, out_int32: bool = False, right: bool = False) -> TensorType:
+    """The sequence is one vector, or has a row for each row of `values`."""
+    complaint = f"cannot look for {values.type} in {sorted_sequence.type}"
+    if sorted_sequence.rank != 1:
+        if not sorted_sequence.rank or sorted_sequence.rank != values.rank:
+            raise IrtoolError(complaint)
+        for a, b in zip(sorted_sequence.shape[:-1], values.shape):
+            prim.require_equal(a, b, complaint)
+    return TensorType(DType.i32 if out_int32 else DType.i64, values.shape)
+
+
+@computes(searchsorted)
+def _searchsorted(sorted_sequence: Array, values: Array, out_int32: bool, right: bool) -> Array:
+    found = np.empty(values.shape, "int64")
+    for row in np.ndindex(sorted_sequence.shape[:-1]):
+        found[row] = np.searchsorted(sorted_sequence[row], values[row], "right" if right else "left")
+    return found

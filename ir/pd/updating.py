@@ -6,11 +6,14 @@ from .. import prim, sizes
 from ..core import Value
 from ..errors import IrtoolError
 from ..opdef import composite
-from ..prim import Ints
+from ..prim import Int, Ints
 from ..sizes import Size
 from ..types import DType, Scalar
-from ._common import positions
+from ._common import check_choice, if_equal, positions
+from ._places import checked, coordinates, flattened, places_along, places_at
 from ._slicing import Span, assigned_span
+from .elementwise import divide
+from .indexing import nonzero
 
 
 @composite
@@ -87,3 +90,110 @@ def _spread(values: Value, axis: int, span: Span, source: Value) -> Value:
         return prim.pad(values, axis=axis, before=span.first, after=after)
     padded = prim.pad(values, axis=axis, before=0, after=1)
     return prim.take(padded, prim.reshape(source, shape=(source.numel,)), axis=axis, checked=False)
+
+
+@composite
+def scatter(x: Value, index: Value, updates: Value, *, overwrite: bool = True) -> Value:
+    """Replace rows. Where an index repeats, the last update wins, or without `overwrite` the updates are summed."""
+    index = flattened(index)
+    if updates.rank == x.rank:
+        prim.require_at_least(updates.shape[0], index.numel, f"{updates.type} has too few rows for {index.type}")
+        updates = prim.slice(updates, axis=0, start=0, size=index.numel)
+    else:
+        updates = prim.reshape(updates, shape=(index.numel, *x.shape[1:]))
+    if overwrite:
+        return prim.scatter(x, index, updates, axis=0, combine="set")
+    cleared = prim.scatter(x, index, prim.full(0, shape=updates.shape, dtype=x.dtype), axis=0, combine="set")
+    return prim.scatter(cleared, index, updates, axis=0)
+
+
+@composite
+def scatter_nd_add(x: Value, index: Value, updates: Value) -> Value:
+    parts = coordinates(x, index)
+    return _put_rows(x, parts, index.shape[:-1], updates, "add")
+
+
+@composite
+def index_add(x: Value, index: Value, add_value: Value, *, axis: int = 0) -> Value:
+    return prim.scatter(x, flattened(index), add_value, axis=prim.axis_of(axis, x.rank))
+
+
+@composite
+def index_put(x: Value, indices: Sequence[Value], value: Value, *, accumulate: bool = False) -> Value:
+    """NumPy's `x[indices] = value`, where each index holds integers or is a mask."""
+    parts: list[Value] = []
+    for index in indices:
+        parts += coordinates(x, nonzero(index)) if index.dtype is DType.bool else [index]
+    if not 0 < len(parts) <= x.rank:
+        raise IrtoolError(f"{len(parts)} indices do not fit {x.type}")
+    parts = [prim.where(part < 0, part + extent, part) for part, extent in zip(parts, x.shape)]
+    shape = prim.broadcast_shapes([part.shape for part in parts])
+    updates = prim.broadcast(value, shape=(*shape, *x.shape[len(parts) :]))
+    if accumulate and x.dtype is DType.bool:
+        return _put_rows(prim.convert(x, DType.i32), parts, shape, prim.convert(updates, DType.i32), "add") > 0
+    return _put_rows(x, parts, shape, updates, "add" if accumulate else "set")
+
+
+def _put_rows(x: Value, parts: Sequence[Value], shape: Sequence[Size], updates: Value, combine: str) -> Value:
+    rows = prim.scatter(flattened(x, len(parts)), places_at(x, parts, shape), updates, axis=0, combine=combine)
+    return prim.reshape(rows, shape=x.shape)
+
+
+@composite
+def put_along_axis(
+    arr: Value, indices: Value, values: Value, *, axis: int, reduce: str = "assign", include_self: bool = True
+) -> Value:
+    check_choice("reduce", reduce, "assign", "add", "mul", "multiply", "mean", "amax", "amin")
+    places = places_along(arr, indices, prim.axis_of(axis, arr.rank))
+    for each, (extent, size) in enumerate(zip(values.shape, indices.shape)):
+        prim.require_at_least(extent, size, f"{values.type} has too few values for {indices.type}")
+        values = prim.slice(values, axis=each, start=0, size=size)
+    result = _combined(flattened(arr), flattened(places), flattened(values), reduce, include_self)
+    return prim.reshape(result, shape=arr.shape)
+
+
+def _combined(x: Value, places: Value, updates: Value, reduce: str, include_self: bool) -> Value:
+    """The vector `x` with each update reduced into its place."""
+
+    def put(target: Value, values: Value | Scalar, combine: str) -> Value:
+        values = values if isinstance(values, Value) else prim.full(values, shape=places.shape, dtype=target.dtype)
+        return prim.scatter(target, places, values, axis=0, combine=combine)
+
+    if reduce == "assign":
+        return put(x, updates, "set")
+    if reduce in ("amax", "amin"):  # in sorted order, the extreme is the update that comes last
+        order = prim.sort_order(updates, axis=0, count=updates.numel, descending=reduce == "amin")
+        places, updates = (prim.take(each, order, axis=0, checked=False) for each in (places, updates))
+        extremes = put(x, updates, "set")
+        return (prim.maximum if reduce == "amax" else prim.minimum)(extremes, x) if include_self else extremes
+    combine, identity = ("add", 0) if reduce in ("add", "mean") else ("mul", 1)
+    total = put(x if include_self else put(x, identity, "set"), updates, combine)
+    if reduce != "mean":
+        return total
+    counts = put(prim.full(int(include_self), shape=x.shape, dtype=x.dtype), 1, "add")
+    return divide(total, prim.maximum(counts, 1))
+
+
+@composite
+def segment_pool(x: Value, segment_ids: Value, *, pooltype: str = "SUM") -> Value:
+    """Pool the rows that share an id. An id that no row has gives zeros."""
+    count = sizes.maximum(prim.size_of(prim.reduce_max(flattened(segment_ids), axes=(0,))) + 1, 0)
+    return _pooled_rows(x, prim.reshape(segment_ids, shape=x.shape[:1]), count, pooltype)
+
+
+@composite
+def send_u_recv(x: Value, src_index: Value, dst_index: Value, out_size: Int = 0, *, reduce_op: str = "SUM") -> Value:
+    """Send a row along each edge of a graph and pool what arrives. Without `out_size` the nodes stay the same."""
+    count = sizes.maximum(prim.size_of(out_size), 0)
+    sent = prim.take(x, flattened(src_index), axis=0)
+    return _pooled_rows(sent, flattened(dst_index), if_equal(count, 0, x.shape[0], count), reduce_op)
+
+
+def _pooled_rows(rows: Value, targets: Value, count: Size, pooling: str) -> Value:
+    reductions = {"SUM": "add", "MEAN": "mean", "MAX": "amax", "MIN": "amin"}
+    check_choice("the pooling", pooling, *reductions)
+    width = sizes.product(rows.shape[1:])
+    places = prim.along(checked(targets, count), 0, 2) * width + positions(width, 1, 2, DType.i64)
+    zeros = prim.full(0, shape=(count * width,), dtype=rows.dtype)
+    pooled = _combined(zeros, flattened(places), flattened(rows), reductions[pooling], include_self=pooling == "SUM")
+    return prim.reshape(pooled, shape=(count, *rows.shape[1:]))

@@ -1,11 +1,12 @@
 """Ops that make tensors from numbers and shapes."""
 
 from ...ir import pd
-from ...ir.types import DType
+from ...ir.types import FLOATS, DType
 from ..legacy_op import LegacyOp, Outputs, rename, rule
 
 rename("shape", pd.shape, "Input")
 rename("size", pd.numel, "Input")
+rename("add_position_encoding", pd.add_position_encoding, "X")
 rename("range", pd.arange, "Start", "End", "Step")
 
 
@@ -15,8 +16,9 @@ def _fill_value(op: LegacyOp) -> float:
     return float(text or value)
 
 
-@rule("fill_constant")
+@rule("fill_constant", "empty")
 def fill_constant(op: LegacyOp) -> Outputs:
+    """What Paddle leaves uninitialised is zero here."""
     shape, value = op.ints("ShapeTensor", "ShapeTensorList", attr="shape", default=()), _fill_value(op)
     return {"Out": pd.full(shape, op.optional("ValueTensor") or value, dtype=op.dtype("dtype", DType.f32))}
 
@@ -30,7 +32,7 @@ def fill_constant_batch_size_like(op: LegacyOp) -> Outputs:
     }
 
 
-@rule("fill_any_like", "fill_zeros_like")
+@rule("fill_any_like", "fill_zeros_like", "fill_zeros_like2")
 def fill_any_like(op: LegacyOp) -> Outputs:
     return {"Out": pd.full_like(op["X"], op.attr("value", 0.0), dtype=op.dtype("dtype"))}
 
@@ -55,3 +57,20 @@ def linspace(op: LegacyOp) -> Outputs:
 @rule("eye")
 def eye(op: LegacyOp) -> Outputs:
     return {"Out": pd.eye(op.attr("num_rows"), op.attr("num_columns", -1), dtype=op.dtype("dtype", DType.f32))}
+
+
+@rule("logspace")
+def logspace(op: LegacyOp) -> Outputs:
+    return {"Out": pd.logspace(op["Start"], op["Stop"], op["Num"], op["Base"], dtype=op.dtype("dtype", DType.f32))}
+
+
+@rule("fill")
+def fill(op: LegacyOp) -> Outputs:
+    return {"Out": pd.assign_value(shape=op.attr("shape"), dtype=op.dtype("dtype", DType.f32), values=op.attr("value"))}
+
+
+@rule("fill_any")
+def fill_any(op: LegacyOp) -> Outputs:
+    """Older writers give the value twice, as an integer and as a float."""
+    older = op.attr("value_int", 0), op.attr("value_float", 0.0)
+    return {"Out": pd.full_like(op["X"], op.attr("value", older[op["X"].dtype in FLOATS]))}

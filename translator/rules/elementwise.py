@@ -1,5 +1,6 @@
 """Arithmetic, comparisons, logic and activations."""
 
+import math
 from collections.abc import Callable
 
 from ...ir import pd
@@ -9,7 +10,8 @@ from ..legacy_op import LegacyOp, Outputs, rename, rule
 
 for _name in """abs sqrt rsqrt square reciprocal sign erf exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh
     cosh tanh asinh acosh atanh floor ceil round trunc logical_not bitwise_not logit relu elu selu celu gelu
-    sigmoid logsigmoid silu softplus mish softsign tanh_shrink stanh thresholded_relu""".split():
+    sigmoid logsigmoid silu softplus mish softsign tanh_shrink stanh thresholded_relu soft_relu lgamma digamma
+    erfinv""".split():
     rename(_name, getattr(pd, _name), "X")
 for _name in "logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor".split():
     rename(_name, getattr(pd, _name), "X", "Y")
@@ -18,6 +20,9 @@ rename("isnan_v2", pd.isnan, "X")
 rename("isinf_v2", pd.isinf, "X")
 rename("isfinite_v2", pd.isfinite, "X")
 rename("atan2", pd.atan2, "X1", "X2")
+rename("memcpy memcpy_d2h memcpy_h2d", pd.assign, "X", ignore=["dst_place_type"])
+rename("minus", pd.subtract, "X", "Y")
+rename("lerp", pd.lerp, "X", "Y", "Weight")
 rename("where", pd.where, "Condition", "X", "Y")
 rename("sum", pd.add_n, "X*")
 rename("leaky_relu", pd.leaky_relu, "X", negative_slope="alpha")
@@ -46,6 +51,7 @@ def _with_axis(type: str, build: Callable[[Value, Value], Value]) -> None:
 _ARITHMETIC: dict[str, Callable[[Value, Value], Value]] = {
     "add": pd.add, "sub": pd.subtract, "mul": pd.multiply, "div": pd.divide, "max": pd.maximum, "min": pd.minimum,
     "mod": pd.remainder, "floordiv": pd.floor_divide, "pow": pd.elementwise_pow,
+    "fmax": pd.fmax, "fmin": pd.fmin, "heaviside": pd.heaviside,
 }  # fmt: skip
 for _name, _definition in _ARITHMETIC.items():
     _with_axis(f"elementwise_{_name}", _definition)
@@ -88,7 +94,32 @@ def clip(op: LegacyOp) -> Outputs:
     return {"Out": pd.clip(op["X"], op.scalar("Min", attr="min"), op.scalar("Max", attr="max"))}
 
 
-@rule("cast")
+@rule("cast", "transfer_dtype")
 def cast(op: LegacyOp) -> Outputs:
     op.ignore("in_dtype")
     return {"Out": pd.cast(op["X"], dtype=op.dtype("out_dtype"))}
+
+
+@rule("isclose", "allclose")
+def isclose(op: LegacyOp) -> Outputs:
+    """The tolerances are tensors, or strings so that they keep their digits."""
+    given = op.scalar("Rtol", attr="rtol", default=1e-5), op.scalar("Atol", attr="atol", default=1e-8)
+    rtol, atol = (each if isinstance(each, Value) else float(each) for each in given)
+    return {"Out": getattr(pd, op.type)(op["Input"], op["Other"], rtol, atol, equal_nan=op.attr("equal_nan", False))}
+
+
+@rule("rrelu", unused=["Noise"])
+def rrelu(op: LegacyOp) -> Outputs:
+    if not op.attr("is_test", False):
+        raise IrtoolError("is_test=False is not supported: it draws random slopes")
+    return {"Out": pd.leaky_relu(op["X"], negative_slope=(op.attr("lower", 1 / 8) + op.attr("upper", 1 / 3)) / 2)}
+
+
+@rule("fused_softmax_mask")
+def masked_softmax(op: LegacyOp) -> Outputs:
+    return {"Out": pd.softmax(pd.add(op["X"], op["Mask"]))}
+
+
+@rule("fused_softmax_mask_upper_triangle")
+def causal_softmax(op: LegacyOp) -> Outputs:
+    return {"Out": pd.tril(pd.softmax(pd.add(pd.tril(op["X"]), pd.triu(pd.full_like(op["X"], -math.inf), diagonal=1))))}

@@ -21,6 +21,8 @@ rename(
 )
 rename("instance_norm", pd.instance_norm, "X", "Scale?", "Bias?", out="Y", unused=["SavedMean", "SavedVariance"])
 rename("norm", pd.norm, "X", unused=["Norm"])
+rename("renorm", pd.renorm, "X")
+rename("spectral_norm", pd.spectral_norm, "Weight", "U", "V")
 rename("affine_channel", pd.affine_channel, "X", "Scale", "Bias")
 
 

@@ -1,4 +1,4 @@
-"""Reductions, scans and matrix products."""
+"""Reductions and scans."""
 
 from typing import Any
 
@@ -13,9 +13,9 @@ rename("mean", pd.mean, "X")
 rename("p_norm", pd.p_norm, "X", ignore=["epsilon"])
 rename("cumsum", pd.cumsum, "X")
 rename("cumprod", pd.cumprod, "X")
-rename("matmul_v2", pd.matmul, "X", "Y", transpose_x="trans_x", transpose_y="trans_y")
-rename("bmm", pd.matmul, "X", "Y")
-rename("dot", pd.dot, "X", "Y")
+rename("logcumsumexp", pd.logcumsumexp, "X")
+rename("l1_norm", pd.l1_norm, "X")
+rename("equal_all", pd.equal_all, "X", "Y")
 
 
 def _reduction(type: str, definition: OpDef[..., Value], axis: str = "dim", keepdim: str = "keep_dim") -> None:
@@ -51,28 +51,8 @@ def arg_extreme(op: LegacyOp) -> Outputs:
     }
 
 
-@rule("matmul")
-def matmul(op: LegacyOp) -> Outputs:
-    op.expect("head_number", 1, "it exists only in builds with MKL")
-    transpose_x, transpose_y = op.attr("transpose_X", False), op.attr("transpose_Y", False)
-    x, y = op["X"], op["Y"]
-    # Unlike matmul_v2, this op makes a vector a matrix before it transposes it.
-    x = pd.unsqueeze(x, [0]) if x.rank == 1 and transpose_x else x
-    y = pd.unsqueeze(y, [1]) if y.rank == 1 and transpose_y else y
-    result = pd.matmul(x, y, transpose_x=transpose_x, transpose_y=transpose_y)
-    alpha = op.attr("alpha", 1.0)
-    return {"Out": result if alpha == 1 else pd.scale(result, alpha)}
-
-
-@rule("mul")
-def mul(op: LegacyOp) -> Outputs:
-    """Each operand is a matrix whose rows are its first few axes."""
-    x, y, x_rows, y_rows = op["X"], op["Y"], op.attr("x_num_col_dims", 1), op.attr("y_num_col_dims", 1)
-    if not (0 < x_rows < x.rank and 0 < y_rows < y.rank):
-        raise IrtoolError(f"cannot view {x.type} and {y.type} as matrices with rows of {x_rows} and {y_rows} axes")
-    columns = y.shape[y_rows:]
-    x = pd.flatten(x, start_axis=x_rows, stop_axis=-1) if x.rank > x_rows + 1 else x
-    y = pd.flatten(y, start_axis=y_rows, stop_axis=-1) if len(columns) > 1 else y
-    y = pd.flatten(y, start_axis=0, stop_axis=-2) if y_rows > 1 else y
-    result = pd.matmul(x, y)
-    return {"Out": pd.reshape(result, (0,) * x_rows + columns) if len(columns) > 1 else result}
+@rule("isinf", "isnan", "isfinite")
+def whole_tensor_check(op: LegacyOp) -> Outputs:
+    """Whether any element is infinite, any is NaN, or all are finite."""
+    found = (pd.all if op.type == "isfinite" else pd.any)(getattr(pd, op.type)(op["X"]))
+    return {"Out": pd.reshape(found, [1])}

@@ -10,6 +10,7 @@ rename("flatten_contiguous_range", pd.flatten, "X", unused=["XShape"])
 rename("squeeze squeeze2", pd.squeeze, "X", axis="axes", unused=["XShape"])
 rename("stack", pd.stack, "X*", out="Y")
 rename("meshgrid", pd.meshgrid, "X*")
+rename("broadcast_tensors", pd.broadcast_tensors, "X*")
 rename("flip reverse", pd.flip, "X")
 rename("pad", pd.pad, "X")
 rename("pixel_shuffle", pd.pixel_shuffle, "X")
@@ -100,3 +101,9 @@ def pad2d(op: LegacyOp) -> Outputs:
         mode="replicate" if mode == "edge" else mode, pad_value=op.attr("pad_value", 0.0), data_format=layout,
     )  # fmt: skip
     return {"Out": pd.squeeze(volume, [depth])}
+
+
+@rule("expand_as")
+def expand_as(op: LegacyOp) -> Outputs:
+    """Unlike its successor, it repeats an axis of any size."""
+    return {"Out": pd.tile(op["X"], pd.floor_divide(pd.shape(op["target_tensor"]), pd.shape(op["X"])))}

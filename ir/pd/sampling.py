@@ -1,0 +1,87 @@
+"""Reading images at positions that a tensor gives."""
+
+import functools
+import itertools
+
+from .. import prim, sizes
+from ..core import Value
+from ..errors import IrtoolError
+from ..opdef import composite
+from ..prim import Ints
+from ..sizes import Size, product
+from ..types import DType, TensorType
+from ._common import check_choice, positions, widened
+from ._places import flattened
+
+
+@composite
+def affine_grid(input: Value, output_shape: Ints, *, align_corners: bool = True) -> Value:
+    """Each matrix `[N, 2, 3]` or `[N, 3, 4]` applied to the positions of an image, scaled to [-1, 1]."""
+    extents = prim.sizes_of(output_shape)[2:]
+    axes, rank = len(extents), len(extents) + 2
+    if axes not in (2, 3) or input.rank != 3:
+        raise IrtoolError(f"{input.type} cannot make a grid of size {list(extents)}")
+    theta = prim.conform(input, TensorType(input.dtype, (input.shape[0], axes, axes + 1)))
+
+    def column(place: int) -> Value:
+        return prim.reshape(prim.slice(theta, axis=2, start=place, size=1), shape=(theta.shape[0], *[1] * axes, axes))
+
+    grid = column(axes)
+    for axis, extent in enumerate(extents, 1):
+        prim.require_at_least(extent, 1, f"cannot make a grid of size {list(extents)}")
+        index = positions(extent, axis, rank, input.dtype) * 2.0
+        scaled = index / sizes.maximum(extent - 1, 1) if align_corners else (index + 1.0) / extent
+        grid = grid + (scaled - 1.0) * column(axes - axis)
+    return grid
+
+
+@composite
+def grid_sample(
+    x: Value, grid: Value, *, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool = True
+) -> Value:
+    """The last axis of `grid` holds positions in [-1, 1], for the last axis of `x` first."""
+    check_choice("mode", mode, "bilinear", "nearest")
+    check_choice("padding_mode", padding_mode, "zeros", "border", "reflection")
+    complaint, extents = f"cannot sample {x.type} at {grid.type}", x.shape[2:]
+    if x.rank not in (4, 5) or grid.rank != x.rank:
+        raise IrtoolError(complaint)
+    prim.require_equal(grid.shape[-1], len(extents), complaint)
+    batch = prim.require_equal(grid.shape[0], x.shape[0], complaint)
+    taps = []
+    for axis, extent in enumerate(extents):
+        unit = prim.slice(widened(grid), axis=grid.rank - 1, start=len(extents) - 1 - axis, size=1)
+        source = _source(unit, extent, padding_mode, align_corners)
+        low = prim.floor(source)
+        pairs = [(low, low + 1.0 - source), (low + 1.0, source - low)]
+        taps.append(
+            [_tap(*pair, extent) for pair in pairs]
+            if mode == "bilinear"
+            else [_tap(prim.round(source), prim.full(1, shape=(), dtype=source.dtype), extent)]
+        )
+    pixels = flattened(prim.move_axis(widened(x), 1, -1), x.rank - 1)
+    index_type = DType.i32 if sizes.at_least(2**31 - 1, product(pixels.shape)) else DType.i64
+    terms = []
+    for corner in itertools.product(*taps):
+        row = positions(batch, 0, grid.rank, index_type)
+        for (index, _, _), extent in zip(corner, extents):
+            row = row * extent + prim.convert(index, index_type)
+        read = prim.take(pixels, prim.reshape(row, shape=row.shape[:-1]), axis=0, checked=False)
+        inside = functools.reduce(prim.bit_and, (inside for _, inside, _ in corner))
+        terms.append(prim.where(inside, read * functools.reduce(prim.mul, (weight for _, _, weight in corner)), 0))
+    return prim.move_axis(prim.convert(functools.reduce(prim.add, terms), x.dtype), -1, 1)
+
+
+def _source(unit: Value, extent: Size, padding_mode: str, align_corners: bool) -> Value:
+    span, margin = (extent - 1, 0.0) if align_corners else (extent, 0.5)
+    source = (unit + 1.0) * 0.5 * span - margin
+    if padding_mode == "reflection":
+        period = sizes.maximum(2 * span, 1)
+        folded = prim.abs(source + margin) % period
+        source = prim.minimum(folded, period - folded) - margin
+    return source if padding_mode == "zeros" else prim.clamp(source, 0, extent - 1)
+
+
+def _tap(position: Value, weight: Value, extent: Size) -> tuple[Value, Value, Value]:
+    """An index that is safe to read, whether it is the one that was asked for, and its weight."""
+    inside = (position >= 0) & (position <= extent - 1)
+    return prim.cast(prim.where(inside, position, 0), dtype=DType.i32), inside, weight

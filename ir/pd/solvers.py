@@ -1,0 +1,105 @@
+"""Inverses, determinants and linear systems, for a batch of square matrices. They run on the host."""
+
+from collections.abc import Callable
+from typing import Any
+
+from .. import prim, sizes
+from ..core import Value
+from ..errors import IrtoolError
+from ..lazy import np
+from ..opdef import composite, computes, opaque
+from ..types import Array, DType, TensorType
+from .creation import eye
+from .diagonals import tril, triu
+from .linalg import matmul
+
+
+def _check_square(x: Value) -> None:
+    prim.check_dtype("linear algebra", x.dtype, frozenset({DType.f32, DType.f64}))
+    if x.rank < 2:
+        raise IrtoolError(f"{x.type} is not a matrix")
+    prim.require_equal(x.shape[-2], x.shape[-1], f"{x.type} is not square")
+
+
+def _lapack(function: Callable[..., Any], *arrays: Any) -> Any:
+    try:
+        return function(*arrays)
+    except np.linalg.LinAlgError as error:
+        raise IrtoolError(str(error).lower()) from None
+
+
+@opaque
+def inverse(x: Value) -> TensorType:
+    _check_square(x)
+    return x.type
+
+
+@opaque
+def det(x: Value) -> TensorType:
+    _check_square(x)
+    return TensorType(x.dtype, x.shape[:-2])
+
+
+@opaque
+def slogdet(x: Value) -> TensorType:
+    """The signs of the determinants, stacked on the logarithms of their sizes."""
+    _check_square(x)
+    return TensorType(x.dtype, (2, *x.shape[:-2]))
+
+
+@opaque
+def cholesky(x: Value, *, upper: bool = False) -> TensorType:
+    _check_square(x)
+    return x.type
+
+
+@opaque
+def solve(x: Value, y: Value) -> TensorType:
+    """`y` holds matrices, or one vector, or a vector for each matrix of `x`."""
+    _check_square(x)
+    own = 1 if _holds_vectors(x, y) else 2
+    if y.rank < own or y.dtype is not x.dtype:
+        raise IrtoolError(f"cannot solve {x.type} for {y.type}")
+    prim.require_equal(x.shape[-1], y.shape[-own], f"cannot solve {x.type} for {y.type}")
+    if own == 2 and y.rank == x.rank - 1:  # whether these are vectors depends on their sizes
+        differences = (sizes.maximum(a - b, b - a) for a, b in zip(x.shape, y.shape))
+        prim.require_at_least(sum(differences), 1, f"cannot solve {x.type} for {y.type}")
+    return TensorType(x.dtype, prim.broadcast_shapes([x.shape[:-2], y.shape[:-own]]) + y.shape[-own:])
+
+
+def _holds_vectors(x: Any, y: Any) -> bool:
+    return len(y.shape) == 1 or tuple(y.shape) == tuple(x.shape[:-1])
+
+
+@computes(solve)
+def _solve(x: Array, y: Array) -> Any:
+    return _lapack(np.linalg.solve, x, y[..., None])[..., 0] if _holds_vectors(x, y) else _lapack(np.linalg.solve, x, y)
+
+
+computes(inverse)(lambda x: _lapack(np.linalg.inv, x))
+computes(det)(lambda x: np.linalg.det(x))
+computes(slogdet)(lambda x: np.stack(np.linalg.slogdet(x)))
+computes(cholesky)(lambda x, upper: _lapack(lambda x: np.linalg.cholesky(x, upper=upper), x))
+
+
+@composite
+def triangular_solve(
+    x: Value, y: Value, *, upper: bool = True, transpose: bool = False, unitriangular: bool = False
+) -> Value:
+    _check_square(x)
+    x = (triu if upper else tril)(x)
+    if unitriangular:
+        x = prim.where(eye(x.shape[-1], dtype=DType.bool), 1, x)
+    batch = prim.broadcast_shapes([x.shape[:-2], y.shape[:-2]])
+    return solve(prim.move_axis(x, -1, -2) if transpose else x, prim.broadcast(y, shape=batch + y.shape[-2:]))
+
+
+@composite
+def matrix_power(x: Value, *, n: int) -> Value:
+    _check_square(x)
+    if n < 0:
+        return matrix_power(inverse(x), n=-n)
+    if n < 2:
+        return x if n else prim.broadcast(eye(x.shape[-1], dtype=x.dtype), shape=x.shape)
+    even = matrix_power(matmul(x, x), n=n // 2)
+    return matmul(even, x) if n % 2 else even
