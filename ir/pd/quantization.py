@@ -32,8 +32,8 @@ def _quantized(x: Value, scale: Value, bit_length: int, round_type: int) -> Valu
     if round_type != 0:
         raise IrtoolError(f"round_type must be 0 or 1, not {round_type}")
     level = factor * x
-    away = prim.round(level)
-    even = prim.where(prim.eq(prim.abs(away - level), 0.5), prim.round(level * 0.5) * 2.0, away)
+    is_half = prim.eq(prim.floor(level) + 0.5, level)  # a GPU would fuse a subtraction with the unrounded product
+    even = prim.where(is_half, prim.round(level * 0.5) * 2.0, prim.round(level))
     return prim.clamp(even, -top - 1, top)
 
 
