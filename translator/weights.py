@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 
 from ..ir.errors import IrtoolError
 from ..ir.lazy import np
-from ..ir.types import Array, DType, TensorType
+from ..ir.types import FLOATS, Array, DType, TensorType
 from .desc import VarDesc, dtype_of, foreign_kind
 from .pickles import SUFFIXES, read_pickle
 from .schema import TensorDesc
@@ -127,7 +127,8 @@ def _record(path: Path, buffer: bytes | mmap.mmap, offset: int, variable: VarDes
 
 def _check_fit(variable: VarDesc, dtype: DType, dims: tuple[int, ...], path: Path) -> None:
     declared = TensorType(dtype_of(variable.data_type), variable.dims)
-    if dtype is not declared.dtype or not _fits(dims, variable.dims):
+    is_quantized = dtype is DType.i8 and declared.dtype in FLOATS  # Paddle's quantisers leave the declaration as it was
+    if not (dtype is declared.dtype or is_quantized) or not _fits(dims, variable.dims):
         stored = TensorType(dtype, dims)
         raise IrtoolError(
             f"the weights do not fit the program: '{variable.name}' is {declared}, but the file has {stored}", path
@@ -135,6 +136,6 @@ def _check_fit(variable: VarDesc, dtype: DType, dims: tuple[int, ...], path: Pat
 
 
 def _fits(stored: tuple[int, ...], declared: tuple[int, ...]) -> bool:
-    if {stored, declared} == {(), (1,)}:  # Paddle 2.5 changed one into the other
-        return True
-    return len(stored) == len(declared) and all(b < 0 or a == b for a, b in zip(stored, declared))
+    if len(stored) != len(declared):  # Paddle 2.5 changed [1] into [], and its quantiser stores scales as [1, n]
+        return [size for size in stored if size != 1] == [size for size in declared if size != 1]
+    return all(b < 0 or a == b for a, b in zip(stored, declared))
