@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from .. import prim, sizes
 from ..core import Value
 from ..sizes import Size
-from ._common import positions
+from ._common import if_equal, positions
 
 
 def _is_cut(size: Size) -> bool:
@@ -18,8 +18,7 @@ def stretched(x: Value, shape: Sequence[Size]) -> Value:
     for axis, wanted in zip(reversed(range(x.rank)), reversed(shape)):
         own = x.shape[axis]
         if _is_cut(own) and wanted not in (1, own):
-            is_one = 1 - sizes.minimum(sizes.maximum(own - 1, 1 - own), 1)
-            prim.require(own + (wanted - own) * is_one, "==", wanted)
+            prim.require(if_equal(own, 1, wanted, own), "==", wanted)
             x = prim.take(x, prim.minimum(positions(wanted, 0, 1), own - 1), axis=axis, checked=False)
     return x
 
