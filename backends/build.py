@@ -2,13 +2,14 @@
 
 import ast
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import attrs
 
 from ..ir.errors import IrtoolError
 from ..ir.program import Program
+from ..ir.rebuild import rebuild
 from ..passes import run_passes
 from .model import Model
 from .numpy.executor import NumpyExecutor
@@ -18,6 +19,8 @@ from .triton.cuda import find_gpu
 from .triton.device import Device
 from .triton.executor import TritonExecutor
 from .triton.interpreter import Interpreter
+from .triton.memory import DeviceStore
+from .walker import Store
 
 _gpu = functools.cache(find_gpu)
 _interpreter = functools.cache(Interpreter)
@@ -31,19 +34,55 @@ def default_device() -> Device:
     return _interpreter()
 
 
-def numpy_model(program: Program) -> Model:
+class Backend:
+    """A backend chosen by name. The models that it makes share the variables in `store`."""
+
+    def __init__(self, name: str, precision: str = "fp32", sources: Mapping[str, str] | None = None) -> None:
+        self.model: Callable[[Program], Model]
+        self.store: Store
+        if name == "triton":
+            self.store = store = DeviceStore(device := default_device())
+            self.model = lambda program: triton_model(program, device, precision, sources, store)
+        elif name != "numpy":
+            raise IrtoolError(f"there is no backend '{name}'; choose numpy or triton")
+        elif precision != "fp32" or sources is not None:
+            raise IrtoolError("only the triton backend takes a precision or kernels")
+        else:
+            self.store = {}
+            self.model = lambda program: numpy_model(program, self.store)
+
+
+def _bound_to(store: Store, program: Program) -> Program:
+    """A copy that takes from the store what it changes and what is there already, so that none of that is folded."""
+    program, changing = rebuild(program), program.updates
+    for name, value in program.parameters.items():
+        if name in changing and name not in store:
+            store[name] = program.weights.checked(name, value.type)
+        if name in store and name in program.weights:
+            del program.weights[name]
+    return program
+
+
+def numpy_model(program: Program, store: Store | None = None) -> Model:
+    program = _bound_to(store := {} if store is None else store, program)
+
     def prepare(program: Program) -> NumpyExecutor:
         keep_roi_align_whole(program)
         run_passes(program, "optimize", verify=False)
-        return NumpyExecutor(program)
+        return NumpyExecutor(program, store)
 
     return Model(program, prepare, "the CPU, with NumPy")
 
 
 def triton_model(
-    program: Program, device: Device, precision: str = "fp32", sources: Mapping[str, str] | None = None
+    program: Program,
+    device: Device,
+    precision: str = "fp32",
+    sources: Mapping[str, str] | None = None,
+    store: DeviceStore | None = None,
 ) -> Model:
     """`sources` replace the generated kernels of the same names."""
+    program = _bound_to(kept := store or DeviceStore(device), program)
 
     def prepare(program: Program) -> TritonExecutor:
         run_passes(program, "kernels", verify=False)
@@ -51,7 +90,7 @@ def triton_model(
         for op, call in calls.items():
             kernel = attrs.evolve(call.kernel, source=(sources or {}).get(call.kernel.name, call.kernel.source))
             calls[op] = attrs.evolve(call, kernel=kernel)
-        return TritonExecutor(program, calls, device)
+        return TritonExecutor(program, calls, device, kept)
 
     return Model(program, prepare, device.description)
 

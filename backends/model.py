@@ -22,12 +22,13 @@ _LOD = re.compile(r"(\.lod)+$")
 class Model:
     """Call it with a mapping from input names to arrays, and get one from output names to arrays.
 
+    A program that writes parameters keeps their new values for its next call.
     `device` says where it runs. Make one with `irtool.build`.
     """
 
     def __init__(self, program: Program, prepare: Callable[[Program], Walker[Any]], device: str) -> None:
         self.device = device
-        self._program = program = rebuild(program)
+        self._program = program
         self._general = prepare(rebuild(program))
         self._requirements = input_requirements(self._general.program)
         self._pinned = functools.lru_cache(_PINNED_KEPT)(lambda shapes: prepare(pin(program, dict(shapes))))

@@ -2,10 +2,10 @@
 
 import abc
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from ..ir import prim, sizes
-from ..ir.builtin import IF, SCAN, WHILE, YIELD
+from ..ir.builtin import IF, SCAN, SET_PARAMETER, WHILE, YIELD
 from ..ir.core import Block, Op, Value, map_arguments
 from ..ir.errors import IrtoolError
 from ..ir.program import Program
@@ -13,6 +13,14 @@ from ..ir.sizes import Expr, Size
 from ..ir.types import Array
 
 T = TypeVar("T")
+
+
+class Store(Protocol):
+    """The variables that outlive a run, wherever the backend keeps them."""
+
+    def __contains__(self, name: object, /) -> bool: ...
+    def __getitem__(self, name: str, /) -> Array: ...
+    def __setitem__(self, name: str, array: Array, /) -> None: ...
 
 
 class UnmetRequirement(IrtoolError):
@@ -38,6 +46,7 @@ class Walker(abc.ABC, Generic[T]):
     def __init__(self, program: Program) -> None:
         self.program = program
         self.symbols: dict[str, int] = {}
+        self.updates: dict[str, T] = {}  # what this run will store, if it succeeds
         self._values: dict[Value, T] = {}
         self._steps: dict[Block, list[tuple[Op, list[Value]]]] = {}
 
@@ -63,6 +72,7 @@ class Walker(abc.ABC, Generic[T]):
         return sizes.evaluate(size, self.symbols)
 
     def walk(self, inputs: Sequence[T]) -> list[T]:
+        self.updates = {}
         try:
             return self.run_block(self.program.body, inputs)
         finally:
@@ -92,6 +102,9 @@ class Walker(abc.ABC, Generic[T]):
         arguments = map_arguments(op.arguments, self._resolve)
         if op.definition is prim.read_sizes:
             self.symbols.update(zip(map(str, op.symbols), self.to_host(arguments["x"]).ravel().tolist()))
+            return ()
+        if op.definition is SET_PARAMETER:
+            self.updates[op["name"]] = arguments["value"]
             return ()
         if op.definition is IF:
             return self.run_block(op.regions[0 if self.to_host(arguments["condition"]).item() else 1], ())

@@ -1,7 +1,7 @@
 """The SSA IR. What `__all__` lists is public, along with the ops in `pd` and `prim`; the modules are internal."""
 
 from . import pd, prim
-from .builtin import if_else, parameter, scan, while_loop
+from .builtin import if_else, parameter, scan, set_parameter, while_loop
 from .core import Block, Location, Op, Value
 from .errors import IrtoolError
 from .parser import parse
@@ -25,6 +25,7 @@ __all__ = [
     "pd",
     "prim",
     "scan",
+    "set_parameter",
     "symbol",
     "verify",
     "while_loop",

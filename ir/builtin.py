@@ -15,18 +15,27 @@ from .opdef import Family, OpDef, current_builder
 from .sizes import Size
 from .types import DType, TensorType
 
-PARAMETER: OpDef[..., Any] = OpDef("builtin.parameter", lambda name: None, Family.BUILTIN)
+PARAMETER: OpDef[..., Any] = OpDef(
+    "builtin.parameter", lambda name, *, trainable=None, l1=0.0, l2=0.0, placement="cpu": None, Family.BUILTIN
+)
+SET_PARAMETER: OpDef[..., Any] = OpDef("builtin.set_parameter", lambda value, name: None, Family.BUILTIN)
 YIELD: OpDef[..., Any] = OpDef("builtin.yield", lambda values: None, Family.BUILTIN)
 IF: OpDef[..., Any] = OpDef("builtin.if", lambda condition: None, Family.BUILTIN)
 WHILE: OpDef[..., Any] = OpDef("builtin.while", lambda condition, carried: None, Family.BUILTIN)
 SCAN: OpDef[..., Any] = OpDef("builtin.scan", lambda carried, xs, *, reverse=False: None, Family.BUILTIN)
 # One kernel. Its region reads only its own arguments; `buffers` gives each result's slot in the arena, if planned.
-FUSION: OpDef[..., Any] = OpDef("builtin.fusion", lambda inputs, *, buffers=None: None, Family.BUILTIN)
+# Neighbours with the same `batch` number do not depend on each other, and share one launch.
+FUSION: OpDef[..., Any] = OpDef("builtin.fusion", lambda inputs, *, buffers=None, batch=None: None, Family.BUILTIN)
 
 
 def parameter(name: str, type: TensorType) -> Value:
     """The array that the program's weights hold under `name`."""
-    return current_builder().add(PARAMETER, {"name": name}, [type]).result
+    return current_builder().add(PARAMETER, PARAMETER.bind([name], {}), [type]).result
+
+
+def set_parameter(value: Value, name: str) -> None:
+    """Store `value` under `name` once the run has succeeded. Until then `parameter` gives the old value."""
+    current_builder().add(SET_PARAMETER, {"value": value, "name": name})
 
 
 def yield_values(values: Sequence[Value]) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import attrs
@@ -47,6 +47,7 @@ class Value:
     """
 
     __slots__ = ("contents", "name", "op", "type", "users")
+    __array_ufunc__ = None  # so that `array * value` is ours to build
 
     def __init__(
         self, type: TensorType, op: Op | None = None, contents: Contents | None = None, name: str | None = None
@@ -80,9 +81,9 @@ class Value:
         """The op that defines this value, if it is one of `definitions`."""
         return self.op if self.op is not None and self.op.definition in definitions else None
 
-    def replace_with(self, other: Value) -> None:
-        """Make every user read `other` instead."""
-        for user in list(self.users):
+    def replace_with(self, other: Value, *, but: Container[Op] = ()) -> None:
+        """Make every user read `other` instead, except those in `but`."""
+        for user in [user for user in self.users if user not in but]:
             user.set_arguments(map_arguments(user.arguments, lambda leaf: other if leaf is self else leaf))
 
     __add__, __radd__ = _operator("prim.add"), _operator("prim.add", swapped=True)
@@ -202,6 +203,10 @@ class Block:
             yield op
             for region in op.regions:
                 yield from region.walk()
+
+    @property
+    def first(self) -> Op:
+        return self._first or self.terminator
 
     @property
     def terminator(self) -> Op:

@@ -36,6 +36,7 @@ class Family(enum.Enum):
     SCAN = enum.auto()
     CONTRACTION = enum.auto()
     WINDOW = enum.auto()
+    SCATTER = enum.auto()
     OPAQUE = enum.auto()  # runs on the host
     SIZES = enum.auto()  # checks or defines sizes, and has no result
     BUILTIN = enum.auto()  # has declared result types
@@ -59,7 +60,8 @@ class OpDef(Generic[P, R]):
         return self.name
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        result: R = current_builder().apply(self, self.bind(args, kwargs))
+        builder, arguments = current_builder(), self.bind(args, kwargs)
+        result: R = builder.apply(self, map_arguments(arguments, builder.adopt) if builder.adopt else arguments)
         return result
 
     def bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -128,6 +130,7 @@ class Builder:
     ) -> None:
         self.block, self.symbols, self.before, self.location, self.inline = block, symbols, before, location, inline
         self.created: list[Op] = []
+        self.adopt: Callable[[Any], Any] | None = None  # turns an array that is given to an op into a value
 
     def __enter__(self) -> Self:
         self._token = _CURRENT.set(self)
@@ -139,7 +142,9 @@ class Builder:
             error.at(self.location)
 
     def nested(self, block: Block) -> Builder:
-        return Builder(block, self.symbols, location=self.location, inline=self.inline)
+        inner = Builder(block, self.symbols, location=self.location, inline=self.inline)
+        inner.adopt = self.adopt
+        return inner
 
     def add(
         self,

@@ -9,7 +9,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from . import sizes
-from .core import OPS, Block, Location, Op, Value
+from .autodiff import find_definition
+from .core import Block, Location, Op, Value
 from .errors import IrtoolError
 from .opdef import SymbolSupply
 from .printer import FORMAT, PLAIN_NAME, VERSION
@@ -145,9 +146,9 @@ class _Parser:
         labels = self.separated(self.label) if self.token == "%" else []
         if labels:
             self.expect("=")
-        if self.token not in OPS:
+        if (definition := find_definition(self.token)) is None:
             raise self.unexpected("the name of a known op")
-        definition = OPS[self.take()]
+        self.take()
         given = self.enclosed("()", self.named_literal)
         keywords = {name: literal for name, literal in given if name}
         if len(keywords) != sum(bool(name) for name, _ in given):

@@ -69,6 +69,7 @@ class Printer:
         arguments = ", ".join(
             self.literal(argument) if name in op.definition.positional else f"{name}={self.literal(argument)}"
             for name, argument in op.arguments.items()
+            if not (op.name.startswith("builtin.") and argument == op.definition.defaults.get(name, ...))
         )
         line = f"{indent}{results}{op.name}({arguments})"
         if op.symbols:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import attrs
 
-from .builtin import yield_values
+from .builtin import PARAMETER, SET_PARAMETER, yield_values
 from .core import Block, Op, Value
 from .errors import IrtoolError
 from .opdef import Builder, SymbolSupply
@@ -16,11 +16,15 @@ from .types import Array, TensorType, format_shape
 
 
 class Weights:
-    """Arrays by name, each read from its file only when it is asked for."""
+    """Arrays by name, each read from its file only when it is asked for.
+
+    Training writes each update of a weight in `shared` to the array that its owner holds.
+    """
 
     def __init__(self, loaders: Mapping[str, Callable[[], Array]] | None = None, hint: str = "") -> None:
         self._loaders = dict(loaders or {})
         self._hint = hint
+        self.shared: dict[str, Callable[[Array], None]] = {}
 
     def __contains__(self, name: str) -> bool:
         return name in self._loaders
@@ -37,7 +41,12 @@ class Weights:
         return self._loaders[name]()
 
     def __setitem__(self, name: str, array: Array) -> None:
-        self._loaders[name] = lambda: array
+        self.provide(name, lambda: array)
+
+    def provide(self, name: str, load: Callable[[], Array], write: Callable[[Array], None] | None = None) -> None:
+        self._loaders[name] = load
+        self.shared.pop(name, None)
+        self.shared.update({name: write} if write else {})
 
     def __delitem__(self, name: str) -> None:
         del self._loaders[name]
@@ -49,7 +58,9 @@ class Weights:
         return array
 
     def copy(self) -> Weights:
-        return Weights(self._loaders, self._hint)
+        copy = Weights(self._loaders, self._hint)
+        copy.shared = dict(self.shared)
+        return copy
 
 
 @attrs.define(eq=False, repr=False)
@@ -87,6 +98,35 @@ class Program:
     @property
     def outputs(self) -> dict[str, Value]:
         return dict(zip(self.output_names, self.body.outputs))
+
+    @property
+    def parameters(self) -> dict[str, Value]:
+        """The stored variables that it reads."""
+        return {op["name"]: op.result for op in self.body.walk() if op.definition is PARAMETER}
+
+    @property
+    def updates(self) -> dict[str, Value]:
+        """The stored variables that it writes, and their new values."""
+        return {op["name"]: op["value"] for op in self.body if op.definition is SET_PARAMETER}
+
+    @property
+    def variables(self) -> dict[str, Value]:
+        """Every value that has a name. A variable that is written more than once is as it ends up."""
+        named = {value.name: value for op in self.body for value in op.results if value.name is not None}
+        return self.inputs | named | self.updates | self.outputs
+
+    def variable(self, name: str) -> Value:
+        import difflib
+
+        if name not in (variables := self.variables):
+            close = difflib.get_close_matches(name, variables, n=3)
+            hint = f"; similar names are {', '.join(close)}" if close else ""
+            raise IrtoolError(f"the program computes no variable '{name}'{hint}")
+        return variables[name]
+
+    def set_outputs(self, outputs: Mapping[str, Value]) -> None:
+        self.output_names = tuple(outputs)
+        self.body.terminator.set_arguments({"values": tuple(outputs.values())})
 
     def builder(self, before: Op) -> Builder:
         """A context in which new ops go in front of `before`, and take its location."""

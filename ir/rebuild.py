@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from . import prim, sizes
-from .builtin import FUSION, IF, PARAMETER, SCAN, WHILE, YIELD, if_else, parameter, scan, while_loop, yield_values
+from .builtin import FUSION, IF, PARAMETER, SCAN, SET_PARAMETER, WHILE, YIELD, if_else, scan, while_loop, yield_values
 from .core import Block, Op, Value, map_arguments
 from .errors import IrtoolError
 from .opdef import Builder, SymbolSupply, as_tuple, current_builder
@@ -28,9 +28,11 @@ def rebuild(
     shapes: Mapping[str, Sequence[int]] | None = None,
     inline: bool = False,
     visit: Visitor | None = None,
+    only: Callable[[Op], bool] | None = None,
 ) -> Program:
-    """A new program, with the inputs in `shapes` pinned, and with composites decomposed if `inline`."""
+    """A new program of the ops that `only` accepts, with the inputs in `shapes` pinned, decomposed if `inline`."""
     rebuilder = _Rebuilder(visit)
+    rebuilder.only = only
     rebuilder.sizes.update(bind_inputs(program, shapes or {}))
     body = Block(
         Value(TensorType(value.dtype, tuple(map(rebuilder.translate, value.shape))), name=value.name)
@@ -44,6 +46,11 @@ def rebuild(
 def rebuild_in_place(program: Program, *, inline: bool = False, visit: Visitor | None = None) -> None:
     rebuilt = rebuild(program, inline=inline, visit=visit)
     program.body, program.symbols = rebuilt.body, rebuilt.symbols
+
+
+def replay(block: Block, *arguments: Value) -> list[Value]:
+    """Build the ops of a block here, on these arguments, and give what it yields."""
+    return _Rebuilder(None, keep_names=False).block(block, *arguments)
 
 
 def pin(program: Program, shapes: Mapping[str, Sequence[int]]) -> Program:
@@ -74,8 +81,9 @@ def bind_inputs(program: Program, shapes: Mapping[str, Sequence[int]]) -> dict[s
 
 
 class _Rebuilder:
-    def __init__(self, visit: Visitor | None) -> None:
-        self.visit = visit
+    def __init__(self, visit: Visitor | None, keep_names: bool = True) -> None:
+        self.visit, self.keep_names = visit, keep_names
+        self.only: Callable[[Op], bool] | None = None
         self.values: dict[Value, Value] = {}
         self.sizes: dict[str, Size] = {}
         # An op that now knows a size defines no symbol for it. What was made of that symbol is known only from shapes.
@@ -84,7 +92,7 @@ class _Rebuilder:
 
     def translate(self, leaf: Any) -> Any:
         if isinstance(leaf, Value):
-            return self.values[leaf]
+            return self.values.get(leaf, leaf)
         if self.has_vanished(leaf):
             if leaf not in self.made_of_vanished:
                 raise IrtoolError(f"cannot tell what the size {leaf} is for these inputs")
@@ -103,20 +111,22 @@ class _Rebuilder:
         for op in block:
             if op.definition is YIELD:
                 break
-            builder.location = op.location
             if op.definition is prim.require and any(map(self.has_vanished, op.arguments.values())):
                 continue  # the op that asked for it asks again
+            if self.only and not self.only(op):
+                continue
+            builder.location = op.location or outer
             results = self.op(op, map_arguments(op.arguments, self.translate))
             self.values.update(zip(op.results, results))
             self.follow_symbols(op, results)
-            for old, new in zip(op.results, results):
+            for old, new in zip(op.results, results) if self.keep_names else ():
                 new.name = new.name or old.name
         builder.location = outer
-        return [self.values[value] for value in block.outputs]
+        return [self.translate(value) for value in block.outputs]
 
     def op(self, op: Op, arguments: dict[str, Any]) -> Sequence[Value]:
-        if op.definition is PARAMETER:
-            return [parameter(op["name"], op.result.type)]
+        if op.definition in (PARAMETER, SET_PARAMETER):
+            return current_builder().add(op.definition, arguments, [result.type for result in op.results]).results
         if op.definition is FUSION:
             return self.block(op.regions[0], *arguments["inputs"])
         if op.definition is IF:

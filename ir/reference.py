@@ -148,6 +148,20 @@ def _scatter(x: Array, index: Array, updates: Array, axis: int, combine: str) ->
     return result
 
 
+def _onto_zeros(combine: np.ufunc) -> Kernel:
+    def kernel(index: Array, updates: Array, axis: int, size: int) -> Array:
+        _check_index(index, size)
+        result = np.zeros((*updates.shape[:axis], size, *updates.shape[axis + index.ndim :]), updates.dtype)
+        places: Any = (*[slice(None)] * axis, index)
+        combine.at(result, places, updates)
+        return result
+
+    return kernel
+
+
+KERNELS.update({prim.scatter_sum: _onto_zeros(np.add), prim.scatter_max: _onto_zeros(np.maximum)})
+
+
 def window_taps(
     x: Array,
     fill: float,
@@ -172,6 +186,12 @@ def window_taps(
         canvas[:, *target] = x[:, *source]
     for tap in itertools.product(*map(range, window)):
         yield tap, canvas[:, *(slice(t * d, t * d + n * s, s) for t, d, n, s in zip(tap, dilations, size, strides))]
+
+
+@computes(prim.windows)
+def _windows(x: Array, window: tuple[int, ...], fill: float, **geometry: Any) -> Array:
+    taps = np.stack([view for _, view in window_taps(x, fill, window, **geometry)], -2)
+    return taps.reshape(*taps.shape[:-2], *window, x.shape[-1])
 
 
 @computes(prim.conv)

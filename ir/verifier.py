@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from . import sizes
-from .builtin import FUSION, IF, PARAMETER, SCAN, WHILE, YIELD, check_condition
+from .builtin import FUSION, IF, PARAMETER, SCAN, SET_PARAMETER, WHILE, YIELD, check_condition
 from .core import Block, Contents, Op, Value, leaves
 from .errors import IrtoolError
 from .opdef import Builder, Family, SymbolSupply, detached, infer
@@ -32,8 +32,25 @@ def verify(program: Program) -> None:
             elif not isinstance(size, int) or size < 0:
                 raise IrtoolError(f"the input '{value.name}' has the size {size}; use a number or a name such as n")
     _verify_block(program.body, set(), known, set(), set(program.body.walk()))
+    _check_parameters(program.body)
     if not len(set(program.output_names)) == len(program.output_names) == len(program.body.outputs):
         raise IrtoolError(f"the program yields {len(program.body.outputs)} values, and each needs a name of its own")
+
+
+def _check_parameters(body: Block) -> None:
+    types: dict[str, TensorType] = {}
+    written = set()
+    for op in body.walk():
+        if op.definition is SET_PARAMETER:
+            if op.block is not body or op["name"] in written:
+                raise IrtoolError(f"the parameter '{op['name']}' is set twice, or inside a region", op.location)
+            written.add(op["name"])
+        if op.definition in (PARAMETER, SET_PARAMETER):
+            (value,) = op.results or op.operands
+            if types.setdefault(op["name"], value.type) != value.type:
+                raise IrtoolError(
+                    f"the parameter '{op['name']}' is both {types[op['name']]} and {value.type}", op.location
+                )
 
 
 def _verify_block(block: Block, outer: set[Value], known: set[str], defined: set[str], present: set[Op]) -> None:
@@ -96,6 +113,9 @@ def _check_builtin(op: Op) -> None:
     if op.definition is PARAMETER:
         if not isinstance(op["name"], str) or not op.result.type.is_static:
             raise IrtoolError("a parameter needs a name and a static type")
+    elif op.definition is SET_PARAMETER:
+        if not isinstance(op["name"], str) or not op["value"].type.is_static or op.results:
+            raise IrtoolError("builtin.set_parameter takes a value of a static type and a name, and has no result")
     elif op.definition is YIELD:
         if op["values"] != op.operands or op.results:
             raise IrtoolError("builtin.yield takes a list of values, and has no result")

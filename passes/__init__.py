@@ -1,6 +1,18 @@
 """Program-to-program transforms. What `__all__` lists is public; the modules are internal."""
 
-from . import batch_norm, buffers, canonicalize, cleanup, decompose, folding, fusion, layout  # noqa: F401 (they register)
+from . import (  # noqa: F401 (they register)
+    batch_norm,
+    buffers,
+    canonicalize,
+    cleanup,
+    decompose,
+    folding,
+    fusion,
+    gradients,
+    layout,
+    lazy_init,
+    lowering,
+)
 from .manager import register_pass, run_passes
 from .rewrite import pattern, rewrite
 

@@ -4,7 +4,7 @@ from collections import ChainMap
 from collections.abc import Hashable
 
 from ..ir import sizes
-from ..ir.builtin import FUSION, PARAMETER, YIELD
+from ..ir.builtin import FUSION, SET_PARAMETER, YIELD
 from ..ir.core import Block, Op, arguments_key, leaves
 from ..ir.pd import assert_
 from ..ir.prim import require
@@ -17,15 +17,14 @@ from .manager import register_pass
 def eliminate_dead_code(program: Program) -> None:
     """Remove ops whose results and sizes nothing uses, and the weights that only they read."""
     _sweep(program.body, set())
-    used = {op["name"] for op in program.body.walk() if op.definition is PARAMETER}
-    for name in set(program.weights) - used:
+    for name in set(program.weights) - set(program.parameters):
         del program.weights[name]
 
 
 def _sweep(block: Block, live_sizes: set[str]) -> None:
     for op in reversed(list(block)):
         is_used = any(result.users for result in op.results) or any(str(each) in live_sizes for each in op.symbols)
-        if not is_used and op.definition not in (YIELD, require) and not _asserts(op):
+        if not is_used and op.definition not in (YIELD, SET_PARAMETER, require) and not _asserts(op):
             op.erase()
             continue
         for leaf in leaves((*op.arguments.values(), *(result.shape for result in op.results))):

@@ -39,7 +39,7 @@ def fold_constants(program: Program, *, limit: int = 65536) -> None:
     A result is not stored if it has more than `limit` elements and more than the tensors that it is made from.
     """
     constants = constant_values(program)
-    taken = {op["name"] for op in program.body.walk() if op.definition is PARAMETER} | set(program.weights)
+    taken = {*program.parameters, *program.updates, *program.weights}
     names = (name for number in itertools.count() if (name := f"folded_{number}") not in taken)
     stored = _stored_elements(program, constants)
     chosen: list[Value] = []
@@ -62,9 +62,10 @@ def fold_constants(program: Program, *, limit: int = 65536) -> None:
 def constant_values(program: Program) -> set[Value]:
     """The values that can be computed now, from static ops and the weights at hand."""
     constants: set[Value] = set()
+    changing = program.updates
     for op in _unfused(program.body):
         if op.definition is PARAMETER:
-            is_constant = op["name"] in program.weights
+            is_constant = op["name"] in program.weights and op["name"] not in changing
         else:
             is_static = not any(isinstance(leaf, Expr) for leaf in leaves(tuple(op.arguments.values())))
             is_constant = op.definition.family in _FOLDABLE and is_static and constants.issuperset(op.operands)

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from ..ir import prim
-from ..ir.builtin import FUSION, PARAMETER, YIELD
-from ..ir.core import Block, Op, Value, map_arguments
+from ..ir.builtin import FUSION, PARAMETER, SET_PARAMETER, YIELD
+from ..ir.core import Block, Op, Value, leaves, map_arguments
 from ..ir.errors import IrtoolError
 from ..ir.opdef import Family
 from ..ir.program import Program
 from ..ir.sizes import Expr
-from .grouping import group_ops
+from .grouping import Grouping, group_ops
 from .manager import register_pass
 from .sizing import SizeFacts
 
@@ -21,7 +21,41 @@ def fuse(program: Program, *, most_ops: int = 100) -> None:
     """Group primitives into kernels. `most_ops` bounds a kernel's spine, and each expression inlined in it."""
     if most_ops < 1:
         raise IrtoolError("the option 'most_ops' of 'fuse' must be positive")
-    _fuse_block(program.body, SizeFacts(program), most_ops)
+    facts, end, updates = SizeFacts(program), program.body.terminator, _update_ops(program.body)
+    for op in updates:
+        program.body.remove(op)
+    stores = [op for op in program.body if op.definition is SET_PARAMETER]
+    for op in stores:
+        program.body.insert(op, before=end)
+    _fuse_block(program.body, facts, most_ops)
+    for op in updates:
+        program.body.insert(op, before=stores[0])
+    if updates:
+        _fuse_run(updates, program.body, stores[0], group_ops(updates, facts, most_ops, in_levels=True))
+
+
+def _update_ops(block: Block) -> list[Op]:
+    """The small work that only leads to new values of parameters. Each parameter has its own, so it is batched."""
+    found: dict[Op, None] = {}
+    for op in reversed(list(block)):
+        is_light = op.definition.family in (Family.SOURCE, Family.POINTWISE, Family.VIEW) or _reduces_rows(op)
+        if is_light and not _stays_in_front(op) and _is_static(op):
+            users = [user for user in op.result.users if user is not block.terminator]
+            if users and all(user in found or user.definition is SET_PARAMETER for user in users):
+                found[op] = None
+    return list(reversed(found))
+
+
+def _reduces_rows(op: Op) -> bool:
+    """Whether it is a reduction of a whole tensor, or the first half of a split one."""
+    if op.definition.family is not Family.REDUCE:
+        return False
+    return op.result.numel == 1 or all(_reduces_rows(user) for user in op.result.users)
+
+
+def _is_static(op: Op) -> bool:
+    items = leaves((*op.arguments.values(), *(operand.shape for operand in op.operands)))
+    return not any(isinstance(item, Expr) for item in items)
 
 
 def _fuse_block(block: Block, facts: SizeFacts, most_ops: int) -> None:
@@ -35,7 +69,7 @@ def _fuse_block(block: Block, facts: SizeFacts, most_ops: int) -> None:
         for region in op.regions if op.definition is not FUSION else ():
             _fuse_block(region, facts, most_ops)
         if run:
-            _fuse_run(run, block, op, facts, most_ops)
+            _fuse_run(run, block, op, group_ops(run, facts, most_ops))
         run = []
 
 
@@ -45,17 +79,16 @@ def _stays_in_front(op: Op) -> bool:
     return is_data or op.definition in (PARAMETER, prim.require)
 
 
-def _fuse_run(run: Sequence[Op], block: Block, barrier: Op, facts: SizeFacts, most_ops: int) -> None:
-    grouping = group_ops(run, facts, most_ops)
+def _fuse_run(run: Sequence[Op], block: Block, barrier: Op, grouping: Grouping) -> None:
     position = {op: at for at, op in enumerate(run)}
-    members = [sorted([*group.spine, *group.inlined], key=position.__getitem__) for group in grouping.groups]
-    inputs = [list(dict.fromkeys(x for op in ops for x in op.operands if x.op not in ops)) for ops in members]
+    members = [sorted(group.ops, key=position.__getitem__) for group in grouping.groups]
+    inputs = [_inputs(ops) for ops in members]
     wanted = {x for each in inputs for x in each} | {op["x"] for op in grouping.aliases}
     wanted.update(op.result for op in run if any(user not in position for user in op.result.users))
     stored: dict[Value, Value] = {}
     for group, ops, reads in zip(grouping.groups, members, inputs):
         outputs = [op.result for op in group.spine if op.result in wanted] or [group.spine[-1].result]
-        arguments = {"inputs": tuple(stored.get(x, x) for x in reads), "buffers": None}
+        arguments = {"inputs": tuple(stored.get(x, x) for x in reads), "buffers": None, "batch": group.level}
         fusion = Op(
             FUSION, arguments, [x.type for x in outputs], [_region(ops, reads, outputs)], group.spine[0].location
         )
@@ -69,6 +102,11 @@ def _fuse_run(run: Sequence[Op], block: Block, barrier: Op, facts: SizeFacts, mo
     for op in reversed(run):
         if op not in grouping.aliases:
             op.erase()
+
+
+def _inputs(ops: Sequence[Op]) -> list[Value]:
+    inside = set(ops)
+    return list(dict.fromkeys(x for op in ops for x in op.operands if x.op not in inside))
 
 
 def _region(ops: Sequence[Op], inputs: Sequence[Value], outputs: Sequence[Value]) -> Block:

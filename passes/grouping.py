@@ -8,6 +8,7 @@ reads it, unless storing it once moves fewer bytes; then it is the spine of a ke
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
+from typing import TYPE_CHECKING
 
 import attrs
 
@@ -17,17 +18,26 @@ from ..ir.core import Op, Value
 from ..ir.opdef import Family
 from .sizing import SizeFacts
 
-ANCHORS = (Family.CONTRACTION, Family.WINDOW, Family.REDUCE, Family.SCAN)
+if TYPE_CHECKING:
+    import networkx
+
+ANCHORS = (Family.CONTRACTION, Family.WINDOW, Family.REDUCE, Family.SCAN, Family.SCATTER)
 _REREADING = (Family.CONTRACTION, Family.WINDOW)
 _ONE_TO_ONE = (prim.reshape, prim.transpose)
 # About what a GPU moves in the time that one more launch takes.
 _LAUNCH_BYTES = 1 << 20
+_FEW_INPUTS, _WIDEST_UPDATE = 8, 4096
 
 
 @attrs.define(eq=False)
 class Group:
     spine: list[Op]
     inlined: set[Op] = attrs.field(factory=set)
+    level: int | None = None  # groups of one level do not depend on each other
+
+    @property
+    def ops(self) -> tuple[Op, ...]:
+        return (*self.spine, *self.inlined)
 
 
 @attrs.frozen
@@ -38,9 +48,12 @@ class Grouping:
     aliases: list[Op]
 
 
-def group_ops(ops: Sequence[Op], facts: SizeFacts, most_ops: int) -> Grouping:
-    """Group a straight run of primitives. The groups come in an order in which they can run."""
-    grouper = _Grouper(ops, facts, most_ops)
+def group_ops(ops: Sequence[Op], facts: SizeFacts, most_ops: int, *, in_levels: bool = False) -> Grouping:
+    """Group a straight run of primitives. The groups come in an order in which they can run.
+
+    With `in_levels` the aim is few levels, since all the groups of a level can share a launch.
+    """
+    grouper = (_LevelGrouper if in_levels else _Grouper)(ops, facts, most_ops)
     for op in ops:
         grouper.place(op)
     for op in reversed(ops):
@@ -94,7 +107,7 @@ class _Grouper:
     def fits(self, op: Op, group: Group) -> bool:
         inside = [x for x in op.operands if self.home.get(x) is group]
         anchor, frames = group.spine[0], {self.frame[x] for x in inside}
-        if len(group.spine) >= self.most_ops or len(frames) > 1:
+        if len(group.spine) >= self.most_ops or len(frames) > 1 or anchor.definition.family is Family.SCATTER:
             return False
         if op.definition in _ONE_TO_ONE:
             return len(inside[0].users) == 1
@@ -120,10 +133,13 @@ class _Grouper:
             for x in op.operands or op.results
             for value, route in self.origins.get(x, {(x, None)})
         )
-        if max(len(work), len(origins)) > self.most_ops:
+        if self.is_too_large(op, max(len(work), len(origins))):
             self.too_large.add(op)
         else:
             self.work[op.result], self.origins[op.result] = work, origins
+
+    def is_too_large(self, op: Op, size: int) -> bool:
+        return size > self.most_ops
 
     def settle(self, op: Op) -> None:
         """Store a floating op's result or inline it. Those who read it are already settled."""
@@ -134,7 +150,11 @@ class _Grouper:
                 escapes = True
                 continue
             readers |= {self.home[user.result]} if user.result in self.home else self.readers[user]
-            if user.definition.family in _REREADING or (user in self.reread and user.result not in self.home):
+            if (
+                user.definition.family in _REREADING
+                or user.definition is prim.windows
+                or (user in self.reread and user.result not in self.home)
+            ):
                 self.reread.add(op)
         if escapes and op.definition is prim.reshape and not self.floats(op["x"]):
             self.aliases.append(op)
@@ -163,17 +183,73 @@ class _Grouper:
         reads = sum(min(self.facts.typical(value.type.nbytes), size) for value in loaded)
         return readers * reads > reads + (readers + 1) * size + _LAUNCH_BYTES
 
-    def ordered(self) -> list[Group]:
+    def dependencies(self) -> networkx.DiGraph[Group]:
         import networkx
 
         graph: networkx.DiGraph[Group] = networkx.DiGraph()
         graph.add_nodes_from(self.home.values())
         for group in list(graph):
-            operands = (x for op in (*group.spine, *group.inlined) for x in op.operands)
+            operands = (x for op in group.ops for x in op.operands)
             graph.add_edges_from((self.home[x], group) for x in operands if self.home.get(x, group) is not group)
-        return list(networkx.lexicographical_topological_sort(graph, key=self.start))
+        return graph
+
+    def ordered(self) -> list[Group]:
+        import networkx
+
+        return list(networkx.lexicographical_topological_sort(self.dependencies(), key=self.start))
+
+
+class _LevelGrouper(_Grouper):
+    """No op joins an anchor, which would chain the anchors. Pointwise groups over the same tensors merge instead."""
+
+    def __init__(self, ops: Sequence[Op], facts: SizeFacts, most_ops: int) -> None:
+        super().__init__(ops, facts, most_ops)
+        self.depth: dict[Value, int] = {}
+
+    def fits(self, op: Op, group: Group) -> bool:
+        return False
+
+    def is_too_large(self, op: Op, size: int) -> bool:
+        depth = 1 + max((self.depth.get(x, 0) for x in op.operands), default=0)
+        if depth > self.most_ops or size > _WIDEST_UPDATE:
+            return True
+        self.depth[op.result] = depth
+        return False
+
+    def is_worth_storing(self, op: Op, readers: int) -> bool:
+        return op in self.too_large or (
+            readers > 1 and len(self.origins[op.result]) > _FEW_INPUTS and op.result.numel == 1
+        )
+
+    def ordered(self) -> list[Group]:
+        import networkx
+
+        graph = self.dependencies()
+        owners: dict[Hashable, Group] = {}
+        for group in super().ordered():
+            shape = group.spine[0].result.shape
+            if group.spine[0].definition.family in ANCHORS or group.spine[0].result.numel == 1:
+                continue
+            keys = [(x, shape) for op in group.ops for x in (*op.operands, op.result) if x.numel != 1]
+            for other in dict.fromkeys(owners[key] for key in keys if key in owners):
+                if other in graph and self.can_merge(graph, other, group):
+                    group.spine += other.spine
+                    group.inlined |= other.inlined
+                    networkx.contracted_nodes(graph, group, other, self_loops=False, copy=False)
+            owners.update(dict.fromkeys(((x, shape) for op in group.ops for x in (*op.operands, op.result)), group))
+        for level, groups in enumerate(networkx.topological_generations(graph)):
+            for group in groups:
+                group.level = level
+        return sorted(graph, key=lambda group: (group.level, self.start(group)))
+
+    def can_merge(self, graph: networkx.DiGraph[Group], a: Group, b: Group) -> bool:
+        import networkx
+
+        detours = ((step, end) for start, end in ((a, b), (b, a)) for step in graph[start] if step is not end)
+        return len(a.ops) + len(b.ops) <= 2 * self.most_ops and not any(networkx.has_path(graph, *d) for d in detours)
 
 
 def _is_free(op: Op) -> bool:
     """Whether it costs only index arithmetic."""
-    return op.definition.family in (Family.SOURCE, Family.VIEW) and op.definition is not prim.concat
+    is_view = op.definition.family is Family.VIEW and op.definition is not prim.concat
+    return is_view or op.definition.family is Family.SOURCE or op.definition is prim.windows

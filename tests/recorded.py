@@ -33,9 +33,9 @@ class OpCase:
         return {name: array.shape for name, array in self.inputs.items() if name in taken}
 
 
-def op_cases():
+def op_cases(pattern="ops/*.npz"):
     cases = []
-    for path in sorted(FIXTURES.glob("ops/*.npz")):
+    for path in sorted(FIXTURES.glob(pattern)):
         parts = collections.defaultdict(lambda: {"in": {}, "out": {}, "program": {}})
         for key, array in read(path).items():
             name, kind, *variable = key.split("|")

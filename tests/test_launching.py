@@ -2,18 +2,12 @@
 
 import pytest
 from recorded import MODEL_NAMES, MODELS, assert_close, model_runs
-from stub_driver import StubDriver
 
 import irtool
 from irtool.backends.build import triton_model
 from irtool.backends.triton.cuda import find_gpu
 
 pytestmark = pytest.mark.triton
-
-
-@pytest.fixture
-def driver(tmp_path, monkeypatch):
-    return StubDriver(tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize("name", MODEL_NAMES)

@@ -1,7 +1,7 @@
 """Every legacy op against what Paddle 2.6.2 computed for it."""
 
 import pytest
-from recorded import BACKENDS, assert_close, op_cases
+from recorded import BACKENDS, FIXTURES, assert_close, op_cases
 
 import irtool
 from irtool.ir import parse
@@ -9,7 +9,7 @@ from irtool.passes import run_passes
 from irtool.translator.desc import read_program
 from irtool.translator.legacy_op import RULES
 
-CASES = op_cases()
+CASES, GRADIENTS = op_cases(), op_cases("gradients.npz")
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 
 
@@ -30,6 +30,40 @@ def test_text_reads_back_at_every_stage(case):
         assert str(parse(str(program))) == str(program)
 
 
+# In these Paddle's backward op is not the derivative of its forward op. test_autodiff.py checks that irtool's is.
+WRONG_IN_PADDLE = {
+    "elementwise.mish.1": "it ignores the threshold",
+    "layers.nearest_interp_v2.10": "it steps by the scale, which the size outranks",
+    "layers.bilinear_interp_v2.10": "the same",
+    "layers.bicubic_interp_v2.10": "the same",
+    "regions.roi_align.1": "it widens small boxes, which `aligned` does not",
+    "regions.roi_align.2": "the same",
+    "regions.deformable_conv.0": "it gives zeros if im2col_step exceeds the batch",
+    "regions.deformable_conv.1": "the same",
+    "regions.deformable_conv_v1.1": "the same",
+    "shapes.shuffle_channel.0": "it shuffles again instead of undoing the shuffle",
+    "shapes.gather.0": "it drops all but one of a repeated index",
+    "training.softmax_with_cross_entropy.3": "it takes soft labels to sum to one",
+    "updating.set_value.3": "it clamps an end of a reversed slice differently",
+    "updating.set_value.10": "it misplaces the new axis",
+}
+
+
+def backward_cases():
+    for case in GRADIENTS:
+        reason = WRONG_IN_PADDLE.get(case.name.removeprefix("gradients."))
+        marks = [pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True)] if reason else []
+        yield pytest.param(case, id=case.name, marks=marks)
+
+
+@pytest.mark.parametrize("case", list(backward_cases()))
+def test_backward_op_matches_paddle(case):
+    assert_close(irtool.build(parse(str(case.load())))(case.inputs), case.expected)
+
+
 def test_every_rule_has_a_recorded_case():
-    recorded = {op.type for case in CASES for block in read_program(case.data) for op in block.ops}
+    programs = [case.data for case in CASES + GRADIENTS] + [
+        path.read_bytes() for path in FIXTURES.glob("training/**/*.pdmodel")
+    ]
+    recorded = {op.type for data in programs for block in read_program(data) for op in block.ops}
     assert set(RULES) - recorded == set()

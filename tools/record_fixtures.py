@@ -1,6 +1,7 @@
 """Records the tests' expected values from Paddle 2.6.2. Run it with `make fixtures`.
 
-Usage: record_fixtures.py [FAMILY...], where a family is `models`, `networks` or NAME for tools/fixtures/ops_NAME.py.
+Usage: record_fixtures.py [FAMILY...], where a family is NAME for tools/fixtures/ops_NAME.py,
+or one of models, networks, steps and gradients.
 """
 
 import importlib
@@ -9,7 +10,7 @@ import zlib  # noqa: F401 (loaded after Paddle, it binds to Paddle's own copy of
 from pathlib import Path
 
 import paddle
-from fixtures import models, networks, recording
+from fixtures import gradients, models, networks, recording, training
 
 TOOLS = Path(__file__).resolve().parent
 FIXTURES = TOOLS.parent / "tests" / "fixtures"
@@ -19,11 +20,16 @@ def main(families: list[str]) -> None:
     if paddle.__version__ != "2.6.2":
         sys.exit(f"the fixtures come from Paddle 2.6.2, not {paddle.__version__}")
     known = [path.stem.removeprefix("ops_") for path in sorted(TOOLS.glob("fixtures/ops_*.py"))]
-    for family in families or [*known, "models", "networks"]:
-        if family == "models":
-            models.record(FIXTURES / "models")
-        elif family == "networks":
-            networks.record(TOOLS / "benchmarks" / "programs")
+    others = {
+        "models": lambda: models.record(FIXTURES / "models"),
+        "networks": lambda: networks.record(TOOLS / "benchmarks" / "programs"),
+        "steps": lambda: training.record(FIXTURES / "training"),
+        "gradients": lambda: gradients.record(FIXTURES / "ops", FIXTURES / "gradients.npz"),
+    }
+    for family in families or [*known, *others]:
+        if family in others:
+            paddle.enable_static()
+            others[family]()
         else:
             recording.start(family)
             importlib.import_module(f"fixtures.ops_{family}")

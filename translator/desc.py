@@ -55,6 +55,10 @@ class VarDesc:
     lod_level: int
 
     @property
+    def is_sparse(self) -> bool:
+        return self.kind == 8
+
+    @property
     def is_stored(self) -> bool:
         return self.persistable and self.kind not in _NOT_STORED
 

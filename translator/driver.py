@@ -5,23 +5,24 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..ir import pd
-from ..ir.builtin import yield_values
+from ..ir.builtin import set_parameter, yield_values
 from ..ir.core import Block, Value
 from ..ir.errors import IrtoolError
+from ..ir.names import SEED
 from ..ir.opdef import Builder, SymbolSupply
 from ..ir.program import Program
 from ..ir.sizes import Size, symbol
 from ..ir.types import DType, TensorType
 from . import rules  # noqa: F401 (fills RULES)
 from .desc import BlockDesc, VarDesc, decode_attribute, dtype_of
-from .legacy_op import RULES
+from .gradients import find_rule
 from .scope import INTERFACE, RootScope, dense
 from .variables import LodTensor, lod_names
 
 
 def check_supported(blocks: Sequence[BlockDesc]) -> None:
     counts = collections.Counter(op.type for block in blocks for op in block.ops)
-    if missing := sorted(type for type in counts if type not in RULES and type not in INTERFACE):
+    if missing := sorted(type for type in counts if not find_rule(type) and type not in INTERFACE):
         raise IrtoolError(f"unsupported op types: {', '.join(f'{type} ({counts[type]})' for type in missing)}")
 
 
@@ -50,11 +51,37 @@ def _translate(blocks: Sequence[BlockDesc], stored: Mapping[str, TensorType], ha
         outputs: dict[str, Value] = {}
         for name in _interface(block, "fetch"):
             outputs |= {} if name in outputs else _fetch(name, scope.tensor(name), idle)
+        _store_persistables(scope, is_step=not outputs, is_startup=not outputs and not feeds)
         yield_values(list(outputs.values()))
     for name, content in scope.written.items():
         if isinstance(content, LodTensor):
             content.data.name = name
     return Program(body, tuple(outputs), symbols=builder.symbols)
+
+
+def _store_persistables(scope: RootScope, is_step: bool, is_startup: bool) -> None:
+    """An inference model often marks its results persistable. Only what a later run would read matters there."""
+    if SEED in scope.parameters:
+        scope.write(SEED, pd.fold_in(scope.read(SEED), 0))
+    for name, variable in scope.block.variables.items():
+        if is_startup and variable.is_stored and name not in scope.written and min(variable.dims, default=1) > 0:
+            scope.parameter(variable)  # something else must supply it
+    for name, content in scope.written.items():
+        old = scope.parameters.get(name)
+        if not isinstance(content, LodTensor) or content.data is old:
+            continue
+        if old is not None:
+            value = content.data
+            if value.type != old.type:
+                is_scalar = value.numel == old.numel == 1  # Paddle 2.5 changed [1] into []
+                if value.dtype is not old.dtype or (value.type.is_static and not is_scalar):
+                    raise IrtoolError(f"the persistable '{name}' is {old.type}, but is given {value.type}")
+                value = pd.reshape(value, old.shape)
+            set_parameter(value, name)
+        elif (
+            is_step and name in scope.block.variables and scope.declared(name).is_stored and content.data.type.is_static
+        ):
+            set_parameter(content.data, name)
 
 
 def _feed(variable: VarDesc, sizes: Iterator[Size]) -> LodTensor:

@@ -44,14 +44,14 @@ _FUSED_WORK = re.compile(r"fused?_\w+")
 
 class LegacyOp:
     def __init__(self, desc: OpDesc, scope: Scope) -> None:
-        self._desc, self.scope = desc, scope
-        self._tensors: dict[str, list[LodTensor]] = {}
+        self.desc, self.scope = desc, scope
+        self.read_slots: dict[str, list[LodTensor]] = {}
         self._seen_inputs: set[str] = set()
         self._seen_attributes: set[str] = set()
 
     @property
     def type(self) -> str:
-        return self._desc.type
+        return self.desc.type
 
     def __getitem__(self, slot: str) -> Value:
         return self.tensor(slot).data
@@ -61,7 +61,7 @@ class LegacyOp:
 
     def names(self, slot: str) -> list[str]:
         self._seen_inputs.add(slot)
-        return self._desc.inputs.get(slot, [])
+        return self.desc.inputs.get(slot, [])
 
     def name(self, slot: str) -> str:
         if len(names := self.names(slot)) != 1:
@@ -70,9 +70,9 @@ class LegacyOp:
 
     def tensors(self, slot: str) -> list[LodTensor]:
         """The inputs along with their sequences, if they have any."""
-        if slot not in self._tensors:
-            self._tensors[slot] = [self.scope.tensor(name) for name in self.names(slot)]
-        return self._tensors[slot]
+        if slot not in self.read_slots:
+            self.read_slots[slot] = [self.scope.tensor(name) for name in self.names(slot)]
+        return self.read_slots[slot]
 
     def tensor(self, slot: str) -> LodTensor:
         self.name(slot)
@@ -94,25 +94,25 @@ class LegacyOp:
 
     def with_shared_lod(self, result: Value) -> LodTensor:
         """Paddle's ShareLoD: a result with a row for each row of the main input is divided as that is."""
-        main = next((self._tensors[slot][0] for slot in _MAIN_INPUTS if self._tensors.get(slot)), None)
+        main = next((self.read_slots[slot][0] for slot in _MAIN_INPUTS if self.read_slots.get(slot)), None)
         if main is None or not main.levels or not result.rank or not main.data.rank:
             return LodTensor(result)
         # An op that requires its operands to have equal rows may name their number after any of them.
-        peers = [main, *(tensor for slot in ("X", "Y") for tensor in self._tensors.get(slot, ()))]
+        peers = [main, *(tensor for slot in ("X", "Y") for tensor in self.read_slots.get(slot, ()))]
         has_same_rows = any(peer.data.shape[:1] == result.shape[:1] for peer in peers)
         return LodTensor(result, main.levels if has_same_rows else ())
 
     def optional(self, slot: str) -> Value | None:
-        return self[slot] if self._desc.inputs.get(slot) else None
+        return self[slot] if self.desc.inputs.get(slot) else None
 
     def previous(self, slot: str) -> Value:
         """What an output held before the op, for one that is updated without being an input."""
         if self.output_count(slot) != 1:
             raise IrtoolError(f"the output {slot} must be one variable, but has {self.output_count(slot)}")
-        return self.scope.read(self._desc.outputs[slot][0])
+        return self.scope.read(self.desc.outputs[slot][0])
 
     def output_names(self, slot: str) -> list[str]:
-        return self._desc.outputs.get(slot, [])
+        return self.desc.outputs.get(slot, [])
 
     def output_count(self, slot: str) -> int:
         return len(self.output_names(slot))
@@ -120,11 +120,11 @@ class LegacyOp:
     def attr(self, name: str, default: Any = _REQUIRED) -> Any:
         """The attribute's value. One that names variables gives their values."""
         self._seen_attributes.add(name)
-        if name not in self._desc.attributes:
+        if name not in self.desc.attributes:
             if default is _REQUIRED:
                 raise IrtoolError(f"the attribute {name} is missing")
             return default
-        value = decode_attribute(self._desc.attributes[name])
+        value = decode_attribute(self.desc.attributes[name])
         if isinstance(default, bool):
             return bool(value)  # some writers stored flags as integers
         return map_leaves(value, lambda item: self.scope.read(item.name) if isinstance(item, VariableRef) else item)
@@ -162,13 +162,13 @@ class LegacyOp:
         self._seen_inputs.update(names)
 
     def check_all_read(self) -> None:
-        for slot, names in self._desc.inputs.items():
+        for slot, names in self.desc.inputs.items():
             if names and slot not in self._seen_inputs:
                 raise IrtoolError(f"the input {slot} is not supported")
-        for name in sorted(self._desc.attributes.keys() - self._seen_attributes - _HARMLESS):
+        for name in sorted(self.desc.attributes.keys() - self._seen_attributes - _HARMLESS):
             if _RECORDED_RANGE.fullmatch(name):
                 continue
-            value = decode_attribute(self._desc.attributes[name])
+            value = decode_attribute(self.desc.attributes[name])
             if value or not _FUSED_WORK.fullmatch(name):
                 raise IrtoolError(f"the attribute {name}={value} is not supported")
 

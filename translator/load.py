@@ -3,6 +3,8 @@
 from pathlib import Path
 
 from ..ir.errors import IrtoolError
+from ..ir.lazy import np
+from ..ir.names import SEED
 from ..ir.program import Program, Weights
 from .desc import DENSE, read_program
 from .driver import check_supported, translate
@@ -23,5 +25,7 @@ def load_legacy(model: Path, data: bytes, params: Path | None) -> Program:
     looked_for = ", ".join(path.name for path in usual_places(model))
     hint = f"found none of {looked_for} or a file for each variable beside {model}; name the weights with --params"
     program.weights = Weights({name: record.load for name, record in records.items()}, hint)
+    if SEED in program.parameters:
+        program.weights[SEED] = np.zeros((), "int64")
     program.sources = (model, *dict.fromkeys(record.path for record in records.values()))
     return program

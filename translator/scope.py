@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..ir import pd
@@ -13,7 +14,8 @@ from ..ir.types import TensorType
 from ..ir.verifier import MALFORMED
 from .desc import ARRAY, DENSE, BlockDesc, OpDesc, VarDesc, dtype_of
 from .forms import form_of
-from .legacy_op import ARRAY_RULES, RULES, LegacyOp, Rule
+from .gradients import EMPTY, Forward, find_rule, forward_type
+from .legacy_op import ARRAY_RULES, LegacyOp, Rule
 from .variables import Content, ListedArray, LodTensor, Maybe, TensorArray, Unset, is_same
 
 INTERFACE = ("feed", "fetch")
@@ -139,7 +141,9 @@ class Scope:
         for name in (name for names in desc.inputs.values() for name in names) if desc.type in ARRAY_RULES else ():
             if (form := form_of(self.content(name))) and form.is_array:
                 return ARRAY_RULES[desc.type]
-        return RULES[desc.type]
+        rule = find_rule(desc.type)
+        assert rule is not None
+        return rule
 
     def _run(self, desc: OpDesc, index: int) -> None:
         current_builder().location = Location(self.index, index, desc.type)
@@ -147,11 +151,14 @@ class Scope:
         slots = {slot: names for slot, names in desc.outputs.items() if slot not in rule.kept and names}
         written = tuple(name for slot, names in slots.items() if slot not in rule.unused for name in names)
         current_builder().location = Location(self.index, index, desc.type, written)
+        created = current_builder().created
+        first, contents = len(created), {}
         try:
             outputs = rule.build(op)
         except MALFORMED as error:
             raise IrtoolError(f"an attribute or input is malformed ({error})") from error
         op.check_all_read()
+        built = created[first:]
         for slot, names in slots.items():
             if outputs.get(slot, ()) is None:
                 continue
@@ -159,10 +166,17 @@ class Scope:
             results = [unused] * len(names) if slot in rule.unused else as_tuple(outputs.get(slot))
             if len(results) != len(names):
                 raise IrtoolError(f"the output {slot} has {len(names)} variables, but the op gives {len(results)}")
-            for name, result in zip(names, results):
-                self.write(
-                    name, op.with_shared_lod(self._ranked(name, result)) if isinstance(result, Value) else result
-                )
+            contents[slot] = [
+                op.with_shared_lod(self._ranked(name, result)) if isinstance(result, Value) else result
+                for name, result in zip(names, results)
+            ]
+            for name, content in zip(names, contents[slot]):
+                if name != EMPTY:
+                    self.write(name, content)
+        if self is self.root and desc.type in self.root.reversed_types:
+            forward = Forward(desc, op.read_slots, contents, built)
+            for name in (name for names in (desc.inputs | desc.outputs).values() for name in names):
+                self.root.mentions[name].append(forward)
 
     def _ranked(self, name: str, value: Value) -> Value:
         is_vector = not self.root.has_0d and not value.rank and tuple(self.declared(name).dims) == (1,)
@@ -180,6 +194,10 @@ class RootScope(Scope):
         self.root, self.has_0d = self, has_0d
         self.blocks, self._stored, self._builder = blocks, stored, current_builder()
         self._bound: set[Value] = set()
+        self.parameters: dict[str, Value] = {}
+        self.draws: collections.Counter[str] = collections.Counter()
+        self.reversed_types = {forward_type(op.type) for op in blocks[0].ops}
+        self.mentions: dict[str, list[Forward]] = collections.defaultdict(list)
 
     def _store(self, name: str, content: Content) -> None:
         if isinstance(content, LodTensor):
@@ -194,7 +212,8 @@ class RootScope(Scope):
         if name not in self._stored and min(variable.dims, default=0) < 0:
             raise IrtoolError(f"the shape of '{name}' is known only from the weights, and none were found")
         type = self._stored.get(name) or TensorType(dtype_of(dense(variable).data_type), variable.dims)
-        self.write(name, self._builder.add(PARAMETER, {"name": name}, [type]).result)
+        self.parameters[name] = self._builder.add(PARAMETER, PARAMETER.bind([name], {}), [type]).result
+        self.write(name, self.parameters[name])
         return self.written[name]
 
 

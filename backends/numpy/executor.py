@@ -10,24 +10,30 @@ from ...ir.core import Op, Value
 from ...ir.program import Program
 from ...ir.reference import evaluate
 from ...ir.types import Array
-from ..walker import Walker
+from ..walker import Store, Walker
 from .fast_paths import FAST_PATHS
 
 
 class NumpyExecutor(Walker[Array]):
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, store: Store | None = None) -> None:
         super().__init__(program)
-        parameters = (op for op in program.body.walk() if op.definition is PARAMETER)
-        self._weights = {op: program.weights.checked(op["name"], op.result.type) for op in parameters}
+        self._store: Store = {} if store is None else store
+        fixed = {name: value.type for name, value in program.parameters.items() if name not in self._store}
+        self._weights = {name: program.weights.checked(name, type) for name, type in fixed.items()}
 
     def run(self, feeds: Sequence[Array], symbols: Mapping[str, int]) -> list[Array]:
         self.symbols = dict(symbols)
         # A result may be a view of an input or a weight, and the caller is free to write to it.
-        return [np.array(result, order="C") for result in self.walk(feeds)]
+        results = [np.array(result, order="C") for result in self.walk(feeds)]
+        for name, array in self.updates.items():
+            is_own = array.flags.owndata and not any(array is feed for feed in feeds)
+            self._store[name] = array if is_own else np.array(array, order="C")
+        self.updates = {}
+        return results
 
     def execute(self, op: Op, arguments: dict[str, Any]) -> Sequence[Array]:
         if op.definition is PARAMETER:
-            return [self._weights[op]]
+            return [(self._weights if op["name"] in self._weights else self._store)[op["name"]]]
         if op.definition is FUSION:
             return self.run_block(op.regions[0], arguments["inputs"])
         return evaluate(

@@ -3,23 +3,27 @@
 import hashlib
 from collections.abc import Iterable
 
+import attrs
+
 from ...ir import prim
 from ...ir.builtin import FUSION
-from ...ir.core import Op
+from ...ir.core import Op, Value
 from ...ir.errors import IrtoolError
 from ...ir.opdef import Family
 from ...ir.program import Program
-from ...ir.sizes import product
+from ...ir.sizes import Expr, product
 from ...ir.types import DType
+from ...passes.buffers import launches
 from ...passes.sizing import SizeFacts
 from . import tiles
+from .batches import batched
 from .contractions import PRECISIONS, emit_conv, emit_matmul, emit_window
 from .elements import Elements
 from .kernel import HEADER, Kernel, KernelCall, Template
 from .nest import Nest
 from .rows import emit_rows
 from .spine import Spine
-from .writer import unravel
+from .writer import Index, ravel, unravel
 
 _CONTRACTIONS = {prim.matmul: emit_matmul, prim.conv: emit_conv, prim.pool: emit_window}
 
@@ -28,7 +32,11 @@ def generate(program: Program, precision: str) -> dict[Op, KernelCall]:
     if precision not in PRECISIONS:
         raise IrtoolError(f"the precision must be one of {', '.join(PRECISIONS)}, not '{precision}'")
     facts = SizeFacts(program)
-    return {op: _generate(op, facts, precision) for op in program.body.walk() if op.definition is FUSION}
+    calls = {op: _generate(op, facts, precision) for op in program.body.walk() if op.definition is FUSION}
+    for ops in launches(program.body):
+        if ops[0].definition is FUSION and ops[0]["batch"] is not None:
+            calls |= batched({op: calls[op] for op in ops})
+    return calls
 
 
 def distinct_kernels(calls: Iterable[KernelCall]) -> list[Kernel]:
@@ -50,6 +58,8 @@ def _generate(fusion: Op, facts: SizeFacts, precision: str) -> KernelCall:
     spine = Spine(code)
     if not spine.anchors:
         nest = _emit_pointwise(code)
+    elif spine.anchors[0].definition.family is Family.SCATTER:
+        nest = _emit_scatter(code, spine.anchors[0])
     elif spine.anchors[0].definition in _CONTRACTIONS:
         nest = _CONTRACTIONS[spine.anchors[0].definition](spine, precision)
     else:
@@ -66,19 +76,35 @@ def _generate(fusion: Op, facts: SizeFacts, precision: str) -> KernelCall:
     name = f"{_title(spine)}_{digest}"
     kernel = Kernel(
         name, f"@triton.jit\ndef {name}{text}", nest.template, tuple(pointers.values()), len(code.size_arguments),
-        nest.candidates, nest.whole_rows, nest.on_tensor_cores,
+        nest.candidates, nest.whole_rows, nest.on_tensor_cores, nest.accumulates,
     )  # fmt: skip
     return KernelCall(kernel, tuple(code.size_arguments), nest.extents, tuple(code.faults))
 
 
-def _emit_pointwise(code: Elements) -> Nest:
-    (output,) = code.region.outputs
-    shape = code.shape(output)
+def _each_element(code: Elements, value: Value) -> tuple[Expr, Index, Nest]:
+    shape, elements = code.shape(value), product(code.facts.shape(value))
     i = code.lanes("i", "tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)", product(shape))
-    index = unravel(i, shape)
-    code.store(output, index, code.at(output, index), [i], "[BLOCK]")
-    elements = product(code.facts.shape(output))
-    return Nest(Template.POINTWISE, (elements,), tiles.pointwise_candidates(code.facts.typical(elements)))
+    return (
+        i,
+        unravel(i, shape),
+        Nest(Template.POINTWISE, (elements,), tiles.pointwise_candidates(code.facts.typical(elements))),
+    )
+
+
+def _emit_pointwise(code: Elements) -> Nest:
+    i, index, nest = _each_element(code, code.region.outputs[0])
+    for output, tile in [(output, code.at(output, index)) for output in code.region.outputs]:
+        code.store(output, index, tile, [i], "[BLOCK]")
+    return nest
+
+
+def _emit_scatter(code: Elements, op: Op) -> Nest:
+    i, index, nest = _each_element(code, op["updates"])
+    target, tile = code.indexed(op, index, op.result), code.at(op["updates"], index)
+    address = f"out0 + ({code.text(ravel(target, code.shape(op.result)))} + tl.zeros([BLOCK], tl.int32))"
+    mask, combine = code.mask_text(code.mask_of([i, *target])), "add" if op.definition is prim.scatter_sum else "max"
+    code.line(f'tl.atomic_{combine}({address}, tl.broadcast_to({tile}, [BLOCK]), mask={mask}, sem="relaxed")')
+    return attrs.evolve(nest, accumulates=True)
 
 
 def _title(spine: Spine) -> str:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
-from ...ir import prim, sizes
+from ...ir import prim
 from ...ir.core import Op
 from ...ir.sizes import Expr, Size, product
 from ...ir.types import DType
@@ -55,7 +55,7 @@ def emit_conv(spine: Spine, precision: str) -> Nest:
 
     def left(k: Expr) -> tuple[Index, Mask]:
         tap, c = _split_depth(code, k, taps, channels)
-        position, inside = _window_position(code, op, pixel, unravel(tap, window))
+        position, inside = code.window_position(op, pixel, unravel(tap, window))
         return (*position, g * channels + c), inside | code.mask_of([tap, c])
 
     def right(k: Expr) -> Index:
@@ -78,7 +78,7 @@ def emit_window(spine: Spine, precision: str) -> Nest:
     code.line(f"acc = tl.full({_BLOCK}, {code.scalar(identity, dtype)}, {type_text(in_registers(dtype))})")
     with code.block(f"for step in {'tl.static_range' if steps <= _UNROLLED_TAPS else 'range'}({steps}):"):
         *tap, c = unravel(code.variable("step", steps), [*window, channels])
-        position, inside = _window_position(code, op, pixel, tap)
+        position, inside = code.window_position(op, pixel, tap)
         channel = n // (filters // op["groups"]) * channels + c if is_conv else n
         x = code.filled(op["x"], (*position, channel), inside, identity)
         if is_conv:
@@ -125,26 +125,6 @@ def _split_depth(code: Elements, k: Expr, taps: int, channels: int) -> tuple[Siz
         code.line(f"c = {k} % {channels}")
     code.line(f"tap_ok = tap < {taps}")
     return code.variable("tap", taps, ["tap_ok"]), code.variable("c", channels)
-
-
-def _window_position(code: Elements, op: Op, pixel: Index, tap: Sequence[Size]) -> tuple[Index, Mask]:
-    """The input pixel that a tap reads for an output pixel, and the mask of its being real rather than padding."""
-    ones = (1,) * len(tap)
-    window = op["weight"].shape[1:-1] if op.definition is prim.conv else op["window"]
-    dilations, spreads = op.arguments.get("dilations", ones), op.arguments.get("spread", ones)
-    extents, counts = code.facts.shape(op["x"])[1:], code.facts.shape(op.result)[1:]
-    position, inside = [pixel[0]], frozenset[str]()
-    for axis, (stride, dilation, spread, padding) in enumerate(zip(op["strides"], dilations, spreads, op["padding"])):
-        along = pixel[axis + 1] * stride + tap[axis] * dilation - code.local(padding)
-        furthest = (counts[axis] - 1) * stride + (window[axis] - 1) * dilation - padding
-        low, high = not sizes.at_least(0, padding), not sizes.at_least(extents[axis] * spread - 1, furthest)
-        if padding != 0 or high or spread > 1:
-            along, own = code.bounded(along, code.local(extents[axis]) * spread, low, high)
-            inside |= own
-        if spread > 1:
-            inside |= {code.let(f"{along} % {spread} == 0", "ok")}
-        position.append(along // spread)
-    return tuple(position), inside
 
 
 def _dot(

@@ -31,6 +31,7 @@ _SIGNATURES: dict[str, list[Any]] = {
     "cuMemcpyHtoDAsync_v2": [c_uint64, c_void_p, c_size_t, _HANDLE],
     "cuMemcpyDtoHAsync_v2": [c_void_p, c_uint64, c_size_t, _HANDLE],
     "cuMemcpyDtoDAsync_v2": [c_uint64, c_uint64, c_size_t, _HANDLE],
+    "cuMemsetD8Async": [c_uint64, ctypes.c_ubyte, c_size_t, _HANDLE],
     "cuModuleLoadData": [_OUT, c_char_p],
     "cuModuleGetFunction": [_OUT, _HANDLE, c_char_p],
     "cuFuncSetAttribute": [_HANDLE, c_int, c_int],
@@ -137,7 +138,10 @@ class Gpu:
         parameters = (c_void_p * len(values))(*map(ctypes.addressof, values))
         grid = launch.kernel.programs(launch.extents, binary.tiles), 1, 1
         block = binary.threads, 1, 1
-        self._call("cuLaunchKernel", function, *grid, *block, binary.shared_bytes, self._stream, parameters, None)
+        if launch.kernel.accumulates:
+            self._call("cuMemsetD8Async", launch.writes[0][0], 0, launch.writes[0][1], self._stream)
+        if grid[0]:
+            self._call("cuLaunchKernel", function, *grid, *block, binary.shared_bytes, self._stream, parameters, None)
 
     def capture(self, launches: Sequence[Launch]) -> Callable[[], None]:
         graph = c_void_p()

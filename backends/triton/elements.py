@@ -177,14 +177,44 @@ class Elements(Writer):
         return tile
 
     def _take(self, op: Op, index: Index) -> str:
-        x, axis, end = op["x"], op["axis"], op["axis"] + op["index"].rank
-        wanted, extent = self.at(op["index"], index[axis:end]), self.shape(x)[axis]
+        return self.at(op["x"], self.indexed(op, index, op["x"]))
+
+    def indexed(self, op: Op, index: Index, table: Value) -> Index:
+        """Where in `table` a take reads, or a scatter writes, its element at `index`."""
+        axis, end = op["axis"], op["axis"] + op["index"].rank
+        wanted, extent = self.at(op["index"], index[axis:end]), self.shape(table)[axis]
         wide = wanted if op["index"].dtype.itemsize >= 4 else self.let(cast_text(wanted, DType.i32))
         inside = self.let(f"({wide} >= 0) & ({wide} < {self.text(extent)})", "ok")
-        if op["checked"]:
-            self._fault(op, f"an index is outside an axis of size {x.shape[axis]}", f"~{inside}", index[axis:end])
+        if op.arguments.get("checked", True):
+            self._fault(op, f"an index is outside an axis of size {table.shape[axis]}", f"~{inside}", index[axis:end])
         self.line(f"{(name := self.name('p'))} = {cast_text(wide, DType.i32)}")
-        return self.at(x, (*index[:axis], self.variable(name, extent, [inside]), *index[end:]))
+        return (*index[:axis], self.variable(name, extent, [inside]), *index[end:])
+
+    def _windows(self, op: Op, index: Index) -> str:
+        split = op["x"].rank - 1
+        position, inside = self.window_position(op, index[:split], index[split:-1])
+        return self.filled(op["x"], (*position, index[-1]), inside, op["fill"])
+
+    def window_position(self, op: Op, pixel: Index, tap: Sequence[Size]) -> tuple[Index, Mask]:
+        """The input pixel that a tap reads for an output pixel, and the mask of its being real rather than padding."""
+        ones = (1,) * len(tap)
+        window = op["weight"].shape[1:-1] if op.definition is prim.conv else op["window"]
+        dilations, spreads = op.arguments.get("dilations", ones), op.arguments.get("spread", ones)
+        extents, counts = self.facts.shape(op["x"])[1:], self.facts.shape(op.result)[1:]
+        position, inside = [pixel[0]], frozenset[str]()
+        for axis, (stride, dilation, spread, padding) in enumerate(
+            zip(op["strides"], dilations, spreads, op["padding"])
+        ):
+            along = pixel[axis + 1] * stride + tap[axis] * dilation - self.local(padding)
+            furthest = (counts[axis] - 1) * stride + (window[axis] - 1) * dilation - padding
+            low, high = not sizes.at_least(0, padding), not sizes.at_least(extents[axis] * spread - 1, furthest)
+            if padding != 0 or high or spread > 1:
+                along, own = self.bounded(along, self.local(extents[axis]) * spread, low, high)
+                inside |= own
+            if spread > 1:
+                inside |= {self.let(f"{along} % {spread} == 0", "ok")}
+            position.append(along // spread)
+        return tuple(position), inside
 
 
 def broadcast_index(index: Index, operand: Value) -> Index:

@@ -10,37 +10,23 @@ import attrs
 import numpy as np
 
 from ...ir import prim
-from ...ir.builtin import FUSION, PARAMETER, YIELD
+from ...ir.builtin import FUSION, PARAMETER, SET_PARAMETER, YIELD
 from ...ir.core import Op, Value, map_arguments
 from ...ir.errors import IrtoolError
 from ...ir.program import Program
 from ...ir.reference import evaluate
-from ...ir.types import Array, DType
+from ...ir.types import Array
+from ...passes.buffers import stored_results
 from ..walker import Walker
 from .codegen import distinct_kernels
-from .device import ALIGNMENT, POINTER_ALIGNMENT, Allocation, Device, Launch, Pool, Span
+from .device import ALIGNMENT, POINTER_ALIGNMENT, Device, Launch
 from .kernel import KernelCall
+from .memory import Allocation, Buffer, DeviceStore, Pool
 
 _RESIDENT = (PARAMETER, prim.constant)
-_NEEDS_NO_DATA = (*_RESIDENT, FUSION, YIELD, prim.require, prim.reshape)
+_NEEDS_NO_DATA = (*_RESIDENT, FUSION, SET_PARAMETER, YIELD, prim.require, prim.reshape)
 _RECORDINGS_KEPT = 32
 _INDEX_LIMIT = 2**31 - 2**20  # offsets are int32, and the last block may reach past the end
-
-
-@attrs.frozen
-class Buffer:
-    memory: Allocation
-    address: int
-    shape: tuple[int, ...]
-    dtype: DType
-
-    @property
-    def span(self) -> Span:
-        return self.address, math.prod(self.shape) * self.dtype.itemsize
-
-    def row(self, index: int) -> "Buffer":
-        nbytes = math.prod(self.shape[1:]) * self.dtype.itemsize
-        return attrs.evolve(self, address=self.address + index * nbytes, shape=self.shape[1:])
 
 
 @attrs.define
@@ -50,6 +36,8 @@ class _Recording:
     inputs: list[Buffer]
     launches: list[Launch]
     outputs: list[Buffer]
+    updates: dict[str, Buffer]
+    tables: list[Buffer]
     replay: Callable[[], None] | None = None
 
 
@@ -65,25 +53,33 @@ def arena_layout(program: Program, nbytes: Callable[[Value], int]) -> tuple[dict
     slots: dict[Value | int, list[Value]] = {value: [value] for value in program.body.arguments}
     for op in program.body:
         for result, slot in zip(op.results, op["buffers"] or ()) if op.definition is FUSION else ():
-            slots.setdefault(slot, []).append(result)
+            if slot is not None:
+                slots.setdefault(slot, []).append(result)
     lengths = (-(-max(map(nbytes, values)) // ALIGNMENT) * ALIGNMENT for values in slots.values())
     starts = list(itertools.accumulate(lengths, initial=0))
     return {value: start for start, values in zip(starts, slots.values()) for value in values}, starts[-1]
 
 
 class TritonExecutor(Walker[Buffer]):
-    def __init__(self, program: Program, calls: Mapping[Op, KernelCall], device: Device) -> None:
+    def __init__(self, program: Program, calls: Mapping[Op, KernelCall], device: Device, store: DeviceStore) -> None:
         super().__init__(program)
+        self._store, self._stored = store, stored_results(program)
+        self._live = [
+            name for name in {**program.parameters, **program.updates} if name in store or name in program.updates
+        ]
+        self._batch: list[tuple[KernelCall, Launch, Sequence[Buffer]]] = []
+        self._tables: list[Buffer] = []
         self._device, self._calls, self._pool = device, calls, Pool(device)
         self._is_replayable = all(op.definition in _NEEDS_NO_DATA for op in program.body)
         self._recordings: collections.OrderedDict[tuple[int, ...], _Recording] = collections.OrderedDict()
         self._launches: list[Launch] = []
         self._offsets: dict[Value, int] = {}
         fused = {inner for op in calls for inner in op.regions[0]}
-        resident = {op: self._data(op) for op in program.body.walk() if op.definition in _RESIDENT and op not in fused}
+        data = (op for op in program.body.walk() if op.definition in _RESIDENT and op not in fused)
+        resident = {op: self._data(op) for op in data if op.definition is not PARAMETER or op["name"] not in store}
         device.load(distinct_kernels(calls.values()))
         self._arena = Allocation.on(device, 0)
-        self._resident = {op: self._to_device(x, Allocation.on(device, x.nbytes)) for op, x in resident.items()}
+        self._resident = {op: Buffer.holding(x, device) for op, x in resident.items()}
         # Each kernel's flags start on a pointer-aligned boundary.
         self._fault_messages: list[str] = []
         self._first_fault: dict[Op, int] = {}
@@ -91,7 +87,7 @@ class TritonExecutor(Walker[Buffer]):
             self._first_fault[op] = len(self._fault_messages)
             self._fault_messages += [*call.faults, *[""] * (-len(call.faults) % 4)]
         flags = np.zeros(len(self._fault_messages), "int32")
-        self._faults = self._to_device(flags, Allocation.on(device, flags.nbytes))
+        self._faults = Buffer.holding(flags, device)
 
     def _data(self, op: Op) -> Array:
         if op.definition is PARAMETER:
@@ -99,14 +95,16 @@ class TritonExecutor(Walker[Buffer]):
         return evaluate(op.definition, op.arguments, [op.result.dtype])[0]
 
     def run(self, feeds: Sequence[Array], symbols: Mapping[str, int]) -> list[Array]:
-        self.symbols, key = dict(symbols), tuple(symbols.values())
+        current = self._store.current
+        places = (current[name].address if name in current else 0 for name in self._live)
+        self.symbols, key = dict(symbols), (*symbols.values(), *places)
         recording = self._recordings.get(key)
         inputs = recording.inputs if recording else self._lay_out()
         for buffer, array in zip(inputs, feeds):
-            self._upload(buffer, array)
+            buffer.upload(self._device, array)
         if recording is None:
-            self._launches = []
-            recording = _Recording(inputs, self._launches, self.walk(inputs))
+            self._launches, self._batch, self._tables = [], [], []
+            recording = _Recording(inputs, self._launches, self.walk(inputs), self.updates, self._tables)
             if self._is_replayable:
                 self._recordings[key] = recording
                 if len(self._recordings) > _RECORDINGS_KEPT:
@@ -117,7 +115,9 @@ class TritonExecutor(Walker[Buffer]):
             recording.replay = recording.replay or self._device.capture(recording.launches)
             recording.replay()
         self._raise_faults()
-        return [self._download(buffer) for buffer in recording.outputs]
+        results = [buffer.download(self._device) for buffer in recording.outputs]
+        self._store.commit(recording.updates)
+        return results
 
     def _lay_out(self) -> list[Buffer]:
         self._offsets, total = arena_layout(self.program, lambda value: max(self.size(value.type.nbytes), 0))
@@ -129,6 +129,8 @@ class TritonExecutor(Walker[Buffer]):
 
     def empty(self, like: Value) -> Buffer:
         shape = tuple(map(self.size, like.shape))
+        if like in self._stored:
+            return self._store.spare(self._stored[like], shape, like.dtype)
         if like in self._offsets:
             return Buffer(self._arena, self._arena.address + self._offsets[like], shape, like.dtype)
         memory = self._pool.take(math.prod(shape) * like.dtype.itemsize)
@@ -150,13 +152,15 @@ class TritonExecutor(Walker[Buffer]):
     def execute(self, op: Op, arguments: dict[str, Any]) -> Sequence[Buffer]:
         if op in self._resident:
             return [self._resident[op]]
+        if op.definition is PARAMETER:
+            return [self._store.current[op["name"]]]
         if op.definition is prim.reshape:
             return [attrs.evolve(arguments["x"], shape=arguments["shape"])]
         if op.definition is FUSION:
             return self._launch(op, arguments["inputs"])
         arguments = map_arguments(arguments, lambda leaf: self.to_host(leaf) if isinstance(leaf, Buffer) else leaf)
         results = evaluate(op.definition, arguments, [result.dtype for result in op.results])
-        return [self._to_device(array, self._pool.take(array.nbytes)) for array in results]
+        return [Buffer.holding(array, self._device, self._pool) for array in results]
 
     def _launch(self, op: Op, inputs: Sequence[Buffer]) -> list[Buffer]:
         call = self._calls[op]
@@ -165,36 +169,36 @@ class TritonExecutor(Walker[Buffer]):
             raise IrtoolError(f"a tensor has {_INDEX_LIMIT} elements or more, which the Triton backend cannot index")
         outputs = [self.empty(result) for result in op.results]
         writes = [buffer.span for buffer in outputs]
-        if any(nbytes for _, nbytes in writes):
-            writes += [(self._faults.address + 4 * self._first_fault[op], 4 * len(call.faults))] if call.faults else []
-            sizes, extents = tuple(map(self.size, call.sizes)), tuple(map(self.size, call.extents))
-            launch = Launch(call.kernel, tuple(buffer.span for buffer in inputs), tuple(writes), sizes, extents)
+        has_work = any(nbytes for _, nbytes in writes)
+        writes += [(self._faults.address + 4 * self._first_fault[op], 4 * len(call.faults))] if call.faults else []
+        sizes, extents = tuple(map(self.size, call.sizes)), tuple(map(self.size, call.extents))
+        launch = Launch(call.kernel, tuple(buffer.span for buffer in inputs), tuple(writes), sizes, extents)
+        if call.table_offset is not None:
+            self._batch.append((call, launch, [*inputs, *outputs]))  # their memory must last until the launch
+            if not call.is_launched:
+                return outputs
+            launch, has_work = self._batched(), True
+        if has_work:
             self._device.launch(launch)
             if self._is_replayable:
                 self._launches.append(launch)
         return outputs
 
+    def _batched(self) -> Launch:
+        members = [launch for _, launch, _ in sorted(self._batch, key=lambda member: member[0].table_offset or 0)]
+        addresses = [address for launch in members for address, _ in (*launch.reads, *launch.writes)]
+        self._tables.append(table := Buffer.holding(np.array(addresses, "int64"), self._device, self._pool))
+        self._batch = []
+        reads = (table.span, *(span for launch in members for span in launch.reads))
+        return Launch(members[0].kernel, reads, tuple(span for launch in members for span in launch.writes), (), ())
+
     def to_host(self, tensor: Buffer) -> Array:
         self._raise_faults()
-        return self._download(tensor)
+        return tensor.download(self._device)
 
     def _raise_faults(self) -> None:
-        flags = self._download(self._faults)
+        flags = self._faults.download(self._device)
         if flags.any():
-            self._upload(self._faults, np.zeros_like(flags))
+            self._faults.upload(self._device, np.zeros_like(flags))
             where, _, message = self._fault_messages[int(flags.argmax())].partition(": ")
             raise IrtoolError(message, where)
-
-    def _to_device(self, array: Array, memory: Allocation) -> Buffer:
-        self._upload(buffer := Buffer(memory, memory.address, array.shape, DType(array.dtype.name)), array)
-        return buffer
-
-    def _upload(self, buffer: Buffer, array: Array) -> None:
-        if array.size:
-            self._device.upload(buffer.address, array)
-
-    def _download(self, buffer: Buffer) -> Array:
-        array = np.empty(buffer.shape, buffer.dtype.value)
-        if array.size:
-            self._device.download(buffer.address, array)
-        return array

@@ -46,6 +46,8 @@ class Interpreter:
         kernel = launch.kernel
         tiles = kernel.candidates[0] if self._gpu_tiles else interpreter_tiles(kernel, launch.extents)
         programs = kernel.programs(launch.extents, tiles)
+        if kernel.accumulates:
+            self.worker.call("write", launch.writes[0][0], bytes(launch.writes[0][1]))
         integers = (*launch.sizes, *tiles.blocks)
         self.worker.call("launch", kernel, programs, launch.pointers, integers, launch.reads, launch.writes)
 

@@ -33,8 +33,9 @@ class Service:
         self._writable: Sequence[Span] = ()
         builder = interpreter.interpreter_builder
         builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
-        builder.create_masked_load = _checked(builder.create_masked_load, 0, "load", lambda: self._readable)
-        builder.create_masked_store = _checked(builder.create_masked_store, 1, "store", lambda: self._writable)
+        builder.create_masked_load = _checked(builder.create_masked_load, 0, 1, "load", lambda: self._readable)
+        builder.create_masked_store = _checked(builder.create_masked_store, 0, 2, "store", lambda: self._writable)
+        builder.create_atomic_rmw = _checked(builder.create_atomic_rmw, 1, 3, "store", lambda: self._writable)
         builder.binary_op = _labelling_bools(builder.binary_op)
         interpreter._patch_lang_tensor = _with_index(interpreter._patch_lang_tensor)
         warnings.simplefilter("ignore", RuntimeWarning)  # masked lanes divide by zero and overflow
@@ -94,15 +95,16 @@ class _Pointer:
     untyped_storage = cpu = new_empty = set_ = copy_ = storage_offset = size = stride = _itself
 
 
-def _checked(access: Callable[..., Any], mask_at: int, verb: str, spans: Callable[[], Sequence[Span]]) -> Any:
-    def checked(pointers: Any, *rest: Any) -> Any:
-        mask = np.broadcast_to(rest[mask_at].data, pointers.data.shape).astype(bool, copy=False)
+def _checked(access: Callable[..., Any], at: int, mask_at: int, verb: str, spans: Callable[[], Sequence[Span]]) -> Any:
+    def checked(*arguments: Any) -> Any:
+        pointers = arguments[at]
+        mask = np.broadcast_to(arguments[mask_at].data, pointers.data.shape).astype(bool, copy=False)
         active = pointers.data if mask.all() else pointers.data[mask]
         if active.size:
             low, high = int(active.min()), int(active.max())
             if not any(start <= low and high < start + nbytes for start, nbytes in spans()):
                 raise IndexError(f"a {verb} is out of bounds")
-        return access(pointers, *rest)
+        return access(*arguments)
 
     return checked
 

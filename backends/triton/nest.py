@@ -13,3 +13,4 @@ class Nest:
     candidates: tuple[Tiles, ...]
     whole_rows: bool = False
     on_tensor_cores: bool = False
+    accumulates: bool = False

@@ -30,10 +30,10 @@ def compile_and_report(
         arena = arena_layout(program, nbytes)[1]
     except KeyError:
         arena = None
-    uses = [call.kernel.name for call in calls.values()]
+    uses = [call.kernel.name for call in calls.values() if call.is_launched]
     return {
         "arch": f"sm_{target.capability}",
-        "launches": len(calls),
+        "launches": len(uses),
         "bytes_moved": moved,
         "arena_bytes": arena,
         "host_ops": sorted({op.name.partition(".")[2] for op in host_ops(program)}),

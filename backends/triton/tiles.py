@@ -3,9 +3,9 @@
 The GPU choices follow from resource limits and from filling the chip. They have not been tuned by timing.
 """
 
+from ...passes.sizing import MULTIPROCESSORS
 from .kernel import Kernel, Template, Tiles
 
-_MULTIPROCESSORS = 132
 _SMALLEST_DOT = 16
 # The interpreter's time goes by the number of operations, hardly by their size.
 _INTERPRETED_ELEMENTS = 1 << 18
@@ -20,7 +20,7 @@ def _fitted(extent: int, least: int, most: int) -> int:
 
 
 def pointwise_candidates(elements: int) -> tuple[Tiles, ...]:
-    block = _fitted(elements // _MULTIPROCESSORS, 128, 1024)
+    block = _fitted(elements // MULTIPROCESSORS, 128, 1024)
     return tuple(Tiles((block >> shift,)) for shift in range(4) if block >> shift >= 128)
 
 
@@ -30,14 +30,14 @@ def row_candidates(rows: int, length: int, contiguous: bool, whole_rows: bool) -
     candidates = []
     for elements, warps in (2048, 4), (2048, 8), (1024, 8), (512, 16):
         block_r = next_power_of_two(length) if whole_rows else _fitted(length, 16, elements // least_rows)
-        block_x = _fitted(rows // _MULTIPROCESSORS, least_rows, max(elements // block_r, 1))
+        block_x = _fitted(rows // MULTIPROCESSORS, least_rows, max(elements // block_r, 1))
         candidates.append(Tiles((block_x, block_r), min(warps, _fitted(block_x * block_r // 32, 1, 16))))
     return tuple(dict.fromkeys(candidates))
 
 
 def window_candidates(pixels: int, channels: int) -> tuple[Tiles, ...]:
     block_n = _least_padded(channels, (64, 32, 16, 8, 4))
-    elements = _fitted(pixels * channels // _MULTIPROCESSORS, 256, 1024)
+    elements = _fitted(pixels * channels // MULTIPROCESSORS, 256, 1024)
     return tuple(Tiles((max((elements >> shift) // block_n, 1), block_n)) for shift in range(4))
 
 
@@ -52,7 +52,7 @@ def dot_candidates(batch: int, rows: int, columns: int, depth: int, on_tensor_co
     shapes = list(dict.fromkeys(shapes))
     # Take the largest tile that still gives every multiprocessor work, but keep the 64 rows that wgmma needs.
     while shapes[0][0] * shapes[0][1] > 64 * 32:
-        if batch * -(-rows // shapes[0][0]) * -(-columns // shapes[0][1]) >= _MULTIPROCESSORS:
+        if batch * -(-rows // shapes[0][0]) * -(-columns // shapes[0][1]) >= MULTIPROCESSORS:
             break
         del shapes[0]
     stages = 3 if depth > 2 * block_k else 2
@@ -66,6 +66,8 @@ def _least_padded(extent: int, blocks: tuple[int, ...]) -> int:
 
 
 def interpreter_tiles(kernel: Kernel, extents: tuple[int, ...]) -> Tiles:
+    if kernel.template is Template.BATCH:
+        return Tiles((_fitted(max(rows * width for _, rows, width in kernel.members), 1, _INTERPRETED_ELEMENTS >> 4),))
     if kernel.template is Template.POINTWISE:
         return Tiles((_fitted(extents[0], 1, _INTERPRETED_ELEMENTS),))
     if kernel.template is Template.DOT:

@@ -18,6 +18,7 @@ from .indexing import *
 from .linalg import *
 from .losses import *
 from .normalization import *
+from .optimizers import *
 from .patches import *
 from .pooling import *
 from .priors import *

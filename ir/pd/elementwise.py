@@ -12,6 +12,8 @@ from ..types import FLOATS, DType, Scalar
 from ._common import scalar, widened
 from ._stretching import aligned
 
+_LONGEST_CHAIN = 16
+
 
 def _unary(name: str, body: Callable[[Value], Value]) -> OpDef[[Value], Value]:
     return OpDef(f"pd.{name}", lambda x: body(x), Family.COMPOSITE)
@@ -157,6 +159,8 @@ def where(condition: Value, x: Value, y: Value) -> Value:
 
 @composite
 def add_n(inputs: Sequence[Value]) -> Value:
+    if len(inputs) > _LONGEST_CHAIN:  # a global norm has a term for each parameter
+        return add_n(inputs[: len(inputs) // 2]) + add_n(inputs[len(inputs) // 2 :])
     return functools.reduce(prim.add, inputs)
 
 

@@ -33,6 +33,32 @@ def batch_norm(
 
 
 @composite
+def batch_norm_(
+    x: Value,
+    mean: Value,
+    variance: Value,
+    scale: Value | None,
+    bias: Value | None,
+    momentum: Value | float = 0.9,
+    *,
+    epsilon: float = 1e-5,
+    data_format: str = "NCHW",
+) -> tuple[Value, Value, Value]:
+    """Normalise by the batch's own statistics, and move the stored ones towards those. The variance is biased."""
+    axis, wide = channel_axis(data_format, x.rank), widened(x)
+    axes, count = tuple(each for each in range(x.rank) if each != axis), x.numel // x.shape[axis]
+    centre = prim.reduce_sum(wide, axes=axes) / count
+    spread = prim.reduce_sum((wide - centre) * (wide - centre), axes=axes) / count
+    y = _per_channel((wide - centre) * (1.0 / prim.sqrt(spread + epsilon)), scale, bias, axis, x)
+
+    def moved(stored: Value, now: Value) -> Value:
+        kept = prim.convert(prim.reshape(momentum, shape=()), stored.dtype) if isinstance(momentum, Value) else momentum
+        return stored * kept + prim.convert(prim.reshape(now, shape=stored.shape), stored.dtype) * (1.0 - kept)
+
+    return y, moved(mean, centre), moved(variance, spread)
+
+
+@composite
 def layer_norm(
     x: Value, scale: Value | None, bias: Value | None, *, epsilon: float = 1e-5, begin_norm_axis: int = 1
 ) -> Value:

@@ -59,6 +59,17 @@ def min(x: Value, axis: Ints = (), *, keepdim: bool = False) -> Value:
 
 
 @composite
+def amax(x: Value, axis: Ints = (), *, keepdim: bool = False) -> Value:
+    """Like `max`, except that ties share the gradient."""
+    return max(x, axis, keepdim=keepdim)
+
+
+@composite
+def amin(x: Value, axis: Ints = (), *, keepdim: bool = False) -> Value:
+    return min(x, axis, keepdim=keepdim)
+
+
+@composite
 def any(x: Value, *, axis: Ints = (), keepdim: bool = False) -> Value:
     return max(prim.cast(prim.convert(x, DType.bool), dtype=DType.i32), axis, keepdim=keepdim) > 0
 

@@ -71,6 +71,24 @@ def pool(
     return TensorType(x.dtype, (x.shape[0], *size, x.shape[-1]))
 
 
+@primitive(Family.GATHER)
+def windows(
+    x: Value,
+    *,
+    window: Sequence[int],
+    size: Sequence[Size],
+    strides: Sequence[int],
+    padding: Sequence[Size],
+    dilations: Sequence[int],
+    spread: Sequence[int],
+    fill: float = 0,
+) -> TensorType:
+    """What `conv` would read, as `[N, *size, *window, C]`, with `fill` for padding."""
+    _check_window(x, size, padding, strides, window, dilations, spread)
+    x.dtype.convert(fill)
+    return TensorType(x.dtype, (x.shape[0], *size, *window, x.shape[-1]))
+
+
 def _check_window(x: Value, size: Sequence[Size], padding: Sequence[Size], *steps: Sequence[int]) -> None:
     check_shape(size)
     if x.rank < 3 or any(len(each) != x.rank - 2 for each in (size, padding, *steps)):

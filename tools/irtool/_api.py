@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from ._files import check_outputs, explaining_os_errors, write_files
 from ._storage import ir_files, read_model
 from .ir import IrtoolError, Op, Program
-from .ir.builtin import PARAMETER
+from .ir.names import gradient_of
 from .ir.rebuild import bind_inputs, pin, rebuild
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ def load(model: PathLike, *, params: PathLike | None = None, fetch: Sequence[str
     """
     program = read_model(Path(model), None if params is None else Path(params))
     if fetch:
-        _select_outputs(program, [fetch] if isinstance(fetch, str) else fetch)
+        select_outputs(program, [fetch] if isinstance(fetch, str) else fetch)
     return program
 
 
@@ -82,16 +82,9 @@ def build(
     """
     from .backends import build as backends
 
-    program = _runnable(program, shapes)
-    if backend == "triton":
-        with explaining_os_errors():
-            sources = {} if kernels is None else backends.read_kernels(Path(kernels))
-        return backends.triton_model(program, backends.default_device(), precision, sources)
-    if backend != "numpy":
-        raise IrtoolError(f"there is no backend '{backend}'; choose numpy or triton")
-    if precision != "fp32" or kernels is not None:
-        raise IrtoolError("only the triton backend takes a precision or kernels")
-    return backends.numpy_model(program)
+    with explaining_os_errors():
+        sources = None if kernels is None else backends.read_kernels(Path(kernels))
+    return backends.Backend(backend, precision, sources).model(_runnable(program, shapes))
 
 
 def triton_source(program: Program, *, shapes: Shapes | None = None, precision: str = "fp32") -> str:
@@ -144,7 +137,7 @@ def compile(
 
 
 def _runnable(program: Program, shapes: Shapes | None) -> Program:
-    if not program.output_names:
+    if not program.output_names and not program.updates:
         raise IrtoolError("the program has no outputs; name the variables to fetch")
     return pin(program, shapes) if shapes else program
 
@@ -154,21 +147,17 @@ def _generate(program: Program, precision: str) -> tuple[Program, dict[Op, Kerne
     from .passes import run_passes
 
     run_passes(fused := rebuild(program), "kernels", verify=False)
-    for op in fused.body.walk():
-        if op.definition is PARAMETER:
-            fused.weights.require(op["name"])  # without its weights a program folds less, and gets other kernels
+    for name in () if fused.updates else fused.parameters:
+        fused.weights.require(name)  # without its weights a model folds less, and gets other kernels
     return fused, generate(fused, precision)
 
 
-def _select_outputs(program: Program, names: Sequence[str]) -> None:
-    import difflib
+def select_outputs(program: Program, names: Sequence[str]) -> None:
+    """A gradient that the program lacks is built."""
+    inputs = program.body.arguments
+    known = {name: value for name, value in program.variables.items() if value not in inputs}  # a seed is only a part
+    if lacking := [variable for name in names if name not in known and (variable := gradient_of(name))]:
+        from .passes.gradients import differentiate
 
-    named = {value.name: value for op in program.body for value in op.results if value.name is not None}
-    values = named | program.inputs | program.outputs
-    for name in names:
-        if name not in values:
-            close = difflib.get_close_matches(name, values, n=3)
-            hint = f"; similar names are {', '.join(close)}" if close else ""
-            raise IrtoolError(f"the program computes no variable '{name}'{hint}")
-    program.output_names = tuple(dict.fromkeys(names))
-    program.body.terminator.set_arguments({"values": tuple(values[name] for name in program.output_names)})
+        differentiate(program, wrt=lacking)
+    program.set_outputs({name: known.get(name) or program.variable(name) for name in names})

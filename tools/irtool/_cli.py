@@ -33,6 +33,7 @@ _shapes = click.option(
     "--shape", "shapes", multiple=True, metavar="NAME=N,N,...", callback=_parse_shapes,
     help="Pin the shape of an input, and build it into the kernels. Repeatable.",
 )  # fmt: skip
+_backend = click.option("--backend", type=click.Choice(["numpy", "triton"]), default="numpy", show_default=True)
 _precision = click.option(
     "--precision", type=click.Choice(["fp32", "tf32", "fp16"]), default="fp32", show_default=True,
     help="Accuracy of Triton's float32 matrix products and convolutions.",
@@ -123,7 +124,7 @@ def opt(
 @_with_program
 @click.option("--inputs", type=_PATH, help="An .npz file with an array for each input.")
 @click.option("-o", "--output", type=_PATH, required=True, help="The .npz file to write.")
-@click.option("--backend", type=click.Choice(["numpy", "triton"]), default="numpy", show_default=True)
+@_backend
 @click.option("--kernels", type=_PATH, help="Use the kernels in this file, written by compile and perhaps edited.")
 @_shapes
 @_precision
@@ -155,6 +156,47 @@ def compile_command(program: Program, output: Path, inputs: Path | None, **optio
     _say(f"compiled {len(report['kernels'])} kernels for {report['arch']}; a call takes {report['launches']} launches")
     if report["host_ops"]:
         _say(f"these ops run on the host: {', '.join(report['host_ops'])}")
+
+
+_state = click.option(
+    "--state",
+    multiple=True,
+    type=_PATH,
+    help="Values of variables: .npz, .pdparams, .pdopt or an earlier output. Repeatable.",
+)
+_seed = click.option("--seed", type=int, help="The seed of all random numbers.  [default: 0]")
+
+
+@cli.command()
+@click.argument("main", type=_PATH)
+@click.option("--startup", type=_PATH, help="The program that initialises the variables that have no value.")
+@click.option("--params", type=_PATH, help="The weights, if MAIN is an inference model and they are not beside it.")
+@_state
+@click.option("--inputs", type=_PATH, required=True, help="An .npz file with the keys STEP/NAME.")
+@click.option("-o", "--output", type=_PATH, required=True, help="The .npz file for STEP/FETCH and final/VARIABLE.")
+@click.option("--fetch", multiple=True, metavar="NAME", help="Keep this variable from each step. Repeatable.")
+@click.option("--save-every", type=click.IntRange(1), metavar="N", help="Also write the output after every N steps.")
+@_seed
+@_backend
+@_precision
+def train(**options: Any) -> None:
+    """Run the training program MAIN once for each step of the inputs."""
+    from . import _training_commands
+
+    _training_commands.train(**options)
+
+
+@cli.command()
+@click.argument("startup", type=_PATH)
+@_state
+@click.option("-o", "--output", type=_PATH, required=True, help="The .npz file to write.")
+@_seed
+@_backend
+def init(**options: Any) -> None:
+    """Give every variable of the startup program STARTUP its first value."""
+    from . import _training_commands
+
+    _training_commands.init(**options)
 
 
 def main() -> None:

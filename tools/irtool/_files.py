@@ -58,13 +58,14 @@ def write_files(contents: Mapping[Path, Content], inputs: Iterable[Path]) -> Non
             draft.unlink(missing_ok=True)
 
 
-def npz_content(arrays: Iterable[tuple[str, Array]]) -> Content:
+def npz_content(arrays: Iterable[tuple[str, Array]], comment: str = "") -> Content:
     """Unlike `numpy.savez`, this takes any name, and needs only one array in memory at a time."""
 
     def write(file: IO[bytes]) -> None:
         import zipfile
 
         with zipfile.ZipFile(file, "w") as archive:
+            archive.comment = comment.encode()
             for name, array in arrays:
                 with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                     np.lib.format.write_array(member, array, allow_pickle=False)
@@ -79,6 +80,13 @@ def index_npz(path: Path) -> dict[str, Callable[[], Array]]:
     with _reading_npz(path), zipfile.ZipFile(path) as archive:
         members = archive.namelist()
     return {member.removesuffix(".npy"): functools.partial(_read_member, path, member) for member in members}
+
+
+def npz_comment(path: Path) -> str:
+    import zipfile
+
+    with _reading_npz(path), zipfile.ZipFile(path) as archive:
+        return archive.comment.decode(errors="replace")
 
 
 def read_npz(path: Path) -> dict[str, Array]:

@@ -26,29 +26,6 @@ rename("spectral_norm", pd.spectral_norm, "Weight", "U", "V")
 rename("affine_channel", pd.affine_channel, "X", "Scale", "Bias")
 
 
-@rule(
-    "batch_norm",
-    unused=["SavedMean", "SavedVariance", "ReserveSpace"],
-    kept=["MeanOut", "VarianceOut"],
-)
-def batch_norm(op: LegacyOp) -> Outputs:
-    op.ignore("momentum", "MomentumTensor")
-    is_test, trainable, stored = (op.attr(n, False) for n in ("is_test", "trainable_statistics", "use_global_stats"))
-    if not (stored or (is_test and not trainable)):
-        raise IrtoolError("batch norm in training mode is not supported")
-    operands = op["X"], op["Mean"], op["Variance"], op.optional("Scale"), op.optional("Bias")
-    return {"Y": pd.batch_norm(*operands, epsilon=op.attr("epsilon", 1e-5), data_format=op.attr("data_layout", "NCHW"))}
-
-
-@rule("dropout", unused=["Mask"])
-def dropout(op: LegacyOp) -> Outputs:
-    op.ignore("Seed", "seed", "fix_seed")
-    p, mode = op.attr("dropout_prob", 0.5), op.attr("dropout_implementation", "downgrade_in_infer")
-    if not op.attr("is_test", False) and p != 0:
-        raise IrtoolError("dropout in training mode is not supported")
-    return {"Out": pd.dropout(op["X"], p, mode=mode)}
-
-
 _METHODS = ("nearest", "linear", "bilinear", "trilinear", "bicubic")
 
 

@@ -36,8 +36,8 @@ def _reduction(type: str, definition: OpDef[..., Value], axis: str = "dim", keep
 
 for _name in "sum mean prod max min any all".split():
     _reduction(f"reduce_{_name}", getattr(pd, _name))
-_reduction("reduce_amax", pd.max)
-_reduction("reduce_amin", pd.min)
+_reduction("reduce_amax", pd.amax)
+_reduction("reduce_amin", pd.amin)
 _reduction("frobenius_norm", pd.frobenius_norm)
 _reduction("logsumexp", pd.logsumexp, "axis", "keepdim")
 

@@ -41,6 +41,7 @@ def unsqueeze(op: LegacyOp) -> Outputs:
 
 @rule("concat")
 def concat(op: LegacyOp) -> Outputs:
+    op.ignore("num", "sections")  # as the gradient of a split, it has that op's attributes
     return {"Out": pd.concat(op.inputs("X"), op.scalar("AxisTensor", attr="axis", default=0))}
 
 

@@ -1,0 +1,192 @@
+"""Reverse-mode differentiation.
+
+A composite `pd.f` is reversed by one op, `pd.f_grad`. That is a composite too: its body builds the body of `pd.f`
+again and reverses it, and eliminating common subexpressions later makes one of the two copies.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from . import pd, prim
+from .builtin import FUSION, IF, SCAN, WHILE, if_else, scan, while_loop, yield_values
+from .core import OPS, Block, Op, Value, leaves
+from .derivatives import DERIVATIVES, unbroadcast
+from .errors import IrtoolError
+from .opdef import Builder, Family, OpDef, as_tuple, composite, current_builder, detached
+from .rebuild import replay
+from .types import FLOATS, DType
+
+Gradients = Sequence[Value | None]
+Terms = Iterable[tuple[Value, Value]]
+_SUFFIX = "_grad"
+
+
+def backpropagate(
+    ops: Sequence[Op], seeds: Terms, sources: Iterable[Value], *, relocate: bool = False
+) -> dict[Value, Value]:
+    """Build the gradient of each value that lies between `sources` and the values that `seeds` give gradients for.
+
+    With `relocate`, each new op takes the location of the op that it reverses.
+    """
+    active = {source for source in sources if source.dtype in FLOATS}
+    for op in ops:
+        if not active.isdisjoint(op.reads()):
+            active.update(result for result in op.results if result.dtype in FLOATS)
+    gradients: dict[Value, Value] = {}
+
+    def accumulate(terms: Terms) -> None:
+        for value, term in terms:
+            term = term if term.type == value.type else typed_like(term, value)
+            gradients[value] = pd.add(gradients[value], term) if value in gradients else term
+
+    accumulate((value, seed) for value, seed in seeds if value in active)
+    builder = current_builder()
+    for op in reversed(ops):
+        given = [gradients.get(result) for result in op.results]
+        if any(given) and (wanted := [value for value in op.reads() if value in active]):
+            builder.location = op.location if relocate else builder.location
+            accumulate(_reverse(op, given, wanted))
+    return gradients
+
+
+def zeros_like(value: Value) -> Value:
+    return pd.full_like(value, 0)
+
+
+@composite
+def typed_like(x: Value, y: Value) -> Value:
+    """`x`, which must have the dtype and the shape of `y` when the program runs."""
+    return prim.conform(x, y.type)
+
+
+def find_definition(name: str) -> OpDef[..., Any] | None:
+    """The op of this name. Those that reverse a composite are defined when they are first asked for."""
+    if name not in OPS and name.endswith(_SUFFIX):
+        forward = find_definition(name.removesuffix(_SUFFIX))
+        if forward is not None and forward.family is Family.COMPOSITE and "out_grad" not in forward.parameters:
+            _define_gradient(forward)
+    return OPS.get(name)
+
+
+def _define_gradient(forward: OpDef[..., Any]) -> None:
+    def body(*, out_grad: Gradients, wrt: Sequence[int], **arguments: Any) -> tuple[Value, ...]:
+        """Given the gradient of each result, or none, it gives those of the tensor arguments at the places `wrt`."""
+        inner = detached(arguments)
+        operands, seeds = _values(inner), [g and Value(g.type) for g in out_grad]
+        scratch = Block([*operands, *filter(None, seeds)])
+        with Builder(scratch, current_builder().symbols) as builder:
+            sources = [operands[place] for place in wrt]
+            if forward in DERIVATIVES:
+                builder.apply(forward, inner)
+                found = dict(_by_rule(builder.created[-1], seeds, sources))
+            else:
+                pairs = zip(as_tuple(forward.function(**inner)), seeds, strict=True)
+                found = backpropagate(list(scratch), [(result, g) for result, g in pairs if g], sources)
+            yield_values([found.get(source) or zeros_like(source) for source in sources])
+        results = replay(scratch, *_values(arguments), *filter(None, out_grad))
+        return tuple(map(prim.conform, results, (source.type for source in sources)))
+
+    definition: OpDef[..., Any] = OpDef(forward.name + _SUFFIX, body, Family.COMPOSITE)
+    definition.parameters = (*forward.parameters, "out_grad", "wrt")
+    definition.positional, definition.defaults = forward.positional, forward.defaults
+
+
+def _values(arguments: Mapping[str, Any]) -> list[Value]:
+    return [leaf for leaf in leaves(tuple(arguments.values())) if isinstance(leaf, Value)]
+
+
+def _reverse(op: Op, given: Gradients, wanted: Sequence[Value]) -> Terms:
+    if op.definition in _CONTROL_FLOW:
+        return _CONTROL_FLOW[op.definition](op, given, wanted)
+    if op.definition.family is Family.COMPOSITE and (reverse := find_definition(op.name + _SUFFIX)):
+        wrt = tuple(place for place, operand in enumerate(op.operands) if operand in wanted)
+        terms = current_builder().apply(reverse, op.arguments | {"out_grad": tuple(given), "wrt": wrt})
+        return zip((op.operands[place] for place in wrt), terms)
+    if op.definition not in DERIVATIVES:
+        raise IrtoolError(f"{op.name} has no gradient", op.location)
+    return _by_rule(op, given, wanted)
+
+
+def _by_rule(op: Op, given: Gradients, wanted: Sequence[Value]) -> Terms:
+    seeds = [g or zeros_like(result) for g, result in zip(given, op.results)]
+    g, out = (seeds[0], op.result) if len(seeds) == 1 else (seeds, op.results)
+    terms = []
+    for name, rule in DERIVATIVES[op.definition].items():
+        if any(operand in wanted for operand in as_tuple(op[name]) if isinstance(operand, Value)):
+            for operand, term in zip(as_tuple(op[name]), as_tuple(rule(g, out, **op.arguments)), strict=True):
+                if operand in wanted:
+                    is_pointwise = op.definition.family is Family.POINTWISE
+                    terms.append((operand, unbroadcast(term, operand) if is_pointwise else term))
+    return terms
+
+
+def _reverse_region(
+    region: Block, arguments: Sequence[Value], given: Gradients, wanted: Sequence[Value]
+) -> list[Value]:
+    """Run the region again here, and give the gradient of each of `wanted`."""
+    created = current_builder().created
+    first = len(created)
+    seeds = [(output, g) for output, g in zip(replay(region, *arguments), given) if g]
+    found = backpropagate(created[first:], seeds, wanted)
+    return [found.get(value) or zeros_like(value) for value in wanted]
+
+
+def _reverse_fusion(op: Op, given: Gradients, wanted: Sequence[Value]) -> Terms:
+    return zip(wanted, _reverse_region(op.regions[0], op["inputs"], given, wanted))
+
+
+def _reverse_if(op: Op, given: Gradients, wanted: Sequence[Value]) -> Terms:
+    then, otherwise = op.regions
+    terms = if_else(
+        op["condition"],
+        lambda: _reverse_region(then, (), given, wanted),
+        lambda: _reverse_region(otherwise, (), given, wanted),
+    )
+    return zip(wanted, terms)
+
+
+def _reverse_scan(op: Op, given: Gradients, wanted: Sequence[Value]) -> Terms:
+    """One scan keeps what each step started from, and another goes back through the steps."""
+    (region,), carried, xs, count = op.regions, op["carried"], op["xs"], len(op["carried"])
+    inside = {value for inner in region for value in inner.reads()}
+    outer = [value for value in wanted if value in inside]
+    floats = [place for place, value in enumerate(carried) if value.dtype in FLOATS]
+    rows = [place for place, x in enumerate(xs) if x in wanted]
+    seeded = {place: g for place, g in enumerate(given) if g and place >= count}
+    history = scan(carried, xs, lambda *step: [*replay(region, *step)[:count], *step[:count]], reverse=op["reverse"])
+
+    def step_back(*arguments: Value) -> list[Value]:
+        take = iter(arguments)
+        seeds, totals = dict(zip(floats, take)), [next(take) for _ in outer]
+        step = [next(take) for _ in region.arguments]
+        seeds.update(zip(seeded, take))
+        sources = [*(step[place] for place in floats), *outer, *(step[count + place] for place in rows)]
+        terms = _reverse_region(region, step, [seeds.get(place) for place in range(len(given))], sources)
+        for place, total in enumerate(totals, len(floats)):
+            terms[place] += total
+        return terms
+
+    start = [*(given[place] or zeros_like(carried[place]) for place in floats), *map(zeros_like, outer)]
+    terms = scan(start, [*history[count:], *xs, *seeded.values()], step_back, reverse=not op["reverse"])
+    sources = [*(carried[place] for place in floats), *outer, *(xs[place] for place in rows)]
+    return [(source, term) for source, term in zip(sources, terms) if source in wanted]
+
+
+def _reverse_while(op: Op, given: Gradients, wanted: Sequence[Value]) -> Terms:
+    """Once its passes have been counted, a loop is a scan."""
+    if op.symbols:
+        raise IrtoolError("a loop in which a tensor changes its shape has no gradient", op.location)
+    (region,), carried = op.regions, op["carried"]
+    start = prim.full(0, shape=(), dtype=DType.i64)
+    *_, passes = while_loop(op["condition"], [*carried, start], lambda *now: [*replay(region, *now[:-1]), now[-1] + 1])
+    count = prim.size_of(passes)
+    prim.require_at_least(count, 0, "a loop cannot run a negative number of times")
+    scan(carried, [prim.iota(shape=(count,), axis=0, dtype=DType.i64)], lambda *now: replay(region, *now[:-1])[1:])
+    return _reverse_scan(current_builder().created[-1], given, wanted)
+
+
+_CONTROL_FLOW: dict[OpDef[..., Any], Callable[[Op, Gradients, Sequence[Value]], Terms]] = {
+    FUSION: _reverse_fusion, IF: _reverse_if, SCAN: _reverse_scan, WHILE: _reverse_while,
+}  # fmt: skip

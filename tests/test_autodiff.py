@@ -1,0 +1,108 @@
+"""Gradients against finite differences, for every recorded op and for random programs."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from recorded import op_cases
+
+import irtool
+from irtool.ir import DType, IrtoolError, Program, TensorType, parse, prim
+from irtool.ir.autodiff import backpropagate, zeros_like
+from irtool.ir.core import OPS
+from irtool.ir.derivatives import STRAIGHT_THROUGH
+from irtool.ir.opdef import Family, current_builder
+from irtool.ir.rebuild import pin, rebuild, replay
+from irtool.ir.types import FLOATS
+from irtool.testing import assert_same, programs
+
+
+def in_double_precision(case, rng):
+    """Inputs move off ties and kinks, and stay short of where Paddle clips a softmax but not its gradient."""
+    program = pin(case.load(), case.shapes)
+
+    def widened(program):
+        for value in program.body.arguments:
+            value.type = TensorType(DType.f64, value.shape) if value.dtype in FLOATS else value.type
+        for op in program.body.walk():
+            if op.arguments.get("dtype") in FLOATS:
+                op.set_arguments(op.arguments | {"dtype": DType.f64})
+        return rebuild(program)
+
+    def moved(x):
+        x = np.nan_to_num(x.astype("float64"), nan=0.3, posinf=0.4, neginf=0.5)
+        return np.asarray(np.clip(x, -25, 25) if "softmax" in case.name else x) + rng.uniform(1e-3, 3e-3, x.shape)
+
+    feeds = {
+        n: np.asarray(moved(x)) if x.dtype.kind == "f" else x for n, x in case.inputs.items() if n in program.inputs
+    }
+    try:
+        return widened(rebuild(program)), feeds
+    except IrtoolError:  # float32 is part of the op's meaning
+        return widened(rebuild(program, inline=True)), feeds
+
+
+def with_gradients(program):
+    """A program that gives a weighted sum of the outputs, and its gradient for each float input."""
+
+    def body(*inputs):
+        total = prim.full(0, shape=(), dtype=DType.f64)
+        for output in replay(program.body, *inputs):
+            if output.dtype is DType.f64:
+                weights = prim.sin(prim.iota(shape=(output.numel,), axis=0, dtype=DType.f64) + 1.0)
+                flat = prim.reshape(output, shape=weights.shape)
+                terms = prim.where(prim.abs(flat) < 1e30, flat, 0) * weights
+                total += prim.reshape(prim.reduce_sum(terms, axes=(0,)), shape=())
+        one = prim.full(1, shape=(), dtype=DType.f64)
+        found = backpropagate(list(current_builder().created), [(total, one)], inputs)
+        return {"": total} | {x.name: found.get(x) or zeros_like(x) for x in inputs if x.dtype is DType.f64}
+
+    built = Program.build({name: value.type for name, value in program.inputs.items()}, body)
+    built.weights = program.weights
+    return built
+
+
+def check_directional_derivatives(program, feeds, rng):
+    model, step = irtool.build(program), 1e-6
+    gradients = model(feeds)
+    total = gradients.pop("")
+    assert gradients
+    for name, gradient in gradients.items():
+        direction = rng.standard_normal(gradient.shape)
+        ahead, behind = (model(feeds | {name: feeds[name] + sign * step * direction})[""] for sign in (1, -1))
+        expected = pytest.approx((ahead - behind) / (2 * step), rel=1e-5, abs=1e-7 * (1 + abs(total)))
+        assert np.sum(gradient * direction) == expected, name
+
+
+FLOAT_CASES = [
+    case
+    for case in op_cases()
+    if any(x.dtype.kind == "f" for x in case.inputs.values())
+    and not any(each.name.removeprefix("pd.").encode() in case.data for each in STRAIGHT_THROUGH)
+]
+
+
+@pytest.mark.parametrize("case", FLOAT_CASES, ids=lambda case: case.name)
+def test_every_op_against_finite_differences(case):
+    program, feeds = in_double_precision(case, rng := np.random.default_rng(0))
+    try:
+        program = with_gradients(program)
+    except IrtoolError as error:
+        assert OPS[error.message.removesuffix(" has no gradient")].family is Family.OPAQUE
+    else:
+        check_directional_derivatives(parse(str(program)), feeds, rng)
+
+
+@given(programs(dtypes=[DType.f64], smooth=True, most_ops=5), st.integers(0, 99))
+def test_random_programs_against_finite_differences(case, seed):
+    rng = np.random.default_rng(seed)
+    feeds = {name: np.asarray(rng.uniform(-1, 1, x.shape)) for name, x in case.feeds.items()}
+    check_directional_derivatives(with_gradients(case.program), feeds, rng)
+
+
+@pytest.mark.triton
+@settings(max_examples=settings().max_examples // 2)
+@given(programs(dtypes=[DType.f64], most_ops=4))
+def test_gradients_agree_on_both_backends(case):
+    program = with_gradients(case.program)
+    assert_same(irtool.build(program, "triton")(case.feeds), irtool.build(program)(case.feeds))

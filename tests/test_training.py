@@ -1,0 +1,180 @@
+"""Legacy training programs against the state that Paddle 2.6.2 reaches, and the commands that run them."""
+
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from recorded import BACKENDS, FIXTURES, MODELS, read
+
+import irtool
+from irtool.backends.build import triton_model
+from irtool.backends.triton.codegen import generate
+from irtool.ir import parse
+from irtool.passes import run_passes
+from irtool.passes.buffers import stored_results
+from irtool.training import Trainer, load_state, save_state
+
+TRAINING = FIXTURES / "training"
+NAMES = sorted(path.parent.name for path in TRAINING.glob("*/main.pdmodel"))
+
+
+def flags(name, state="state.npz", inputs="inputs.npz"):
+    folder = TRAINING / name
+    startup, state = ("--startup", folder / "startup.pdmodel"), ("--state", folder / state) if state else ()
+    return "train", folder / "main.pdmodel", *startup, *state, "--inputs", folder / inputs
+
+
+def steps(name):
+    inputs = read(TRAINING / name / "inputs.npz")
+    return [{key[2:]: x for key, x in inputs.items() if key.startswith(f"{step}/")} for step in range(3)]
+
+
+def assert_moved_as_in_paddle(actual, name):
+    """The error is measured against how far a variable moved, which is far less than its size."""
+    start = read(TRAINING / name / "state.npz")
+    for key, expected in read(TRAINING / name / "expected.npz").items():
+        moved = np.linalg.norm(expected - start.get(key.removeprefix("final/"), 0))
+        assert np.linalg.norm(actual[key] - expected) <= 5e-4 * moved + 1e-6, key
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("name", NAMES)
+def test_steps_match_paddle(command, name, backend):
+    command(
+        *flags(name),
+        "--fetch",
+        "mean_0.tmp_0" if "sparse" not in name else "mean_1.tmp_0",
+        "--backend",
+        backend,
+        "-o",
+        "out.npz",
+    )
+    assert_moved_as_in_paddle(read("out.npz"), name)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_text_reads_back_at_every_stage(name):
+    program = irtool.load(TRAINING / name / "main.pdmodel")
+    for passes in "", "decompose", "kernels":
+        run_passes(program, passes)
+        assert str(parse(str(program))) == str(program)
+
+
+def test_state_is_read_from_paddles_own_files(command):
+    command(
+        *flags("adamax", "saved.pdparams"),
+        "--state",
+        TRAINING / "adamax/saved.pdopt",
+        "--fetch",
+        "mean_0.tmp_0",
+        "-o",
+        "out.npz",
+    )
+    assert_moved_as_in_paddle(read("out.npz"), "adamax")
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_resuming_equals_an_uninterrupted_run(command, backend):
+    inputs = read(TRAINING / "momentum/inputs.npz")
+    np.savez("first.npz", **{key: x for key, x in inputs.items() if key < "1"})
+    np.savez("rest.npz", **{key: x for key, x in inputs.items() if key > "1"})
+    options = "--backend", backend, "--seed", 7
+    command(*flags("momentum", None), *options, "-o", "whole.npz")
+    command(*flags("momentum", None, Path("first.npz").resolve()), *options, "-o", "half.npz")
+    command(
+        *flags("momentum", Path("half.npz").resolve(), Path("rest.npz").resolve()),
+        "--backend",
+        backend,
+        "-o",
+        "resumed.npz",
+    )
+    np.testing.assert_equal(read("resumed.npz"), read("whole.npz"))
+
+
+@pytest.mark.parametrize("name", ["sgd", "momentum", "adamw", "lamb", "adagrad", "rmsprop_centered"])
+def test_a_step_is_all_kernels_and_the_update_at_most_four_launches(name):
+    run_passes(program := irtool.load(TRAINING / name / "main.pdmodel"), "kernels")
+    calls = generate(program, "fp32")
+    updates = {op: call for op, call in calls.items() if op["batch"] is not None}
+    assert {value.op for value in stored_results(program)} <= set(updates)
+    assert set(stored_results(program).values()) == set(program.updates)
+    assert 1 <= sum(call.is_launched for call in updates.values()) <= 4
+
+
+@pytest.mark.triton
+@pytest.mark.parametrize("name", ["momentum", "lamb", "sparse_lazy_adam"])
+def test_steps_on_the_launch_path_match_paddle(driver, name):
+    program, state = irtool.load(TRAINING / name / "main.pdmodel"), read(TRAINING / name / "state.npz")
+    program.set_outputs(program.updates)
+    for key, array in state.items():
+        program.weights[key] = array
+    model, reference = triton_model(program, driver.gpu), irtool.build(program)
+    for feeds in [*steps(name), *steps(name)[:1] * 4]:
+        for (key, actual), expected in zip(model(feeds).items(), reference(feeds).values()):
+            np.testing.assert_allclose(actual, expected, rtol=1e-3, atol=1e-5, err_msg=key)
+    assert driver.calls["cuGraphLaunch"] >= 3
+    assert [binary.name for _, binary in driver.compiled.values() if binary.spill_bytes] == []
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_step_that_fails_changes_nothing(backend):
+    start, (feeds, *_) = read(TRAINING / "adamax/state.npz"), steps("adamax")
+    trainer = Trainer(irtool.load(TRAINING / "adamax/main.pdmodel"), state=start, backend=backend)
+    with pytest.raises(irtool.IrtoolError, match=r"softmax_with_cross_entropy.*outside an axis of size 4"):
+        trainer.step(feeds | {"label": feeds["label"] + 4, "learning_rate_0": np.float32(9)})
+    np.testing.assert_equal(trainer.state(), start)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda state: state.pop("linear_0.w_0"), "nothing initialises the variable 'linear_0.w_0'"),
+        (
+            lambda state: state.update({"linear_0.w_0": np.zeros((8, 6), "float32")}),
+            r"'linear_0.w_0' must be f32\[6,8\]",
+        ),
+        (lambda state: state.update({"linear_0.b_0": np.zeros(8)}), "'linear_0.b_0' must be f32.* float64"),
+    ],
+)
+def test_wrong_state_names_the_variable(change, cause):
+    change(state := read(TRAINING / "sgd/state.npz"))
+    with pytest.raises(irtool.IrtoolError, match=cause):
+        Trainer(irtool.load(TRAINING / "sgd/main.pdmodel"), state=state)
+
+
+@pytest.mark.parametrize(
+    ("fetch", "cause"),
+    [
+        ("label@GRAD", "'label' is i64"),
+        ("learning_rate_0@GRAD", "'learning_rate_0' has no gradient"),
+        ("w@GRAD", "'w'"),
+    ],
+)
+def test_a_gradient_of_something_with_none_is_refused(command, fetch, cause):
+    assert cause in command(*flags("sgd"), "--fetch", fetch, "-o", "out.npz", status=1)
+
+
+def test_a_gradient_that_the_program_lacks_is_built():
+    program, state, (feeds, *_) = (
+        irtool.load(TRAINING / "sgd/main.pdmodel"),
+        read(TRAINING / "sgd/state.npz"),
+        steps("sgd"),
+    )
+    results = Trainer(program, state=state, fetch=["x@GRAD", "linear_2.tmp_0@GRAD"]).step(feeds)
+    np.testing.assert_allclose(results["x@GRAD"], results["linear_2.tmp_0@GRAD"] @ state["linear_0.w_0"].T, atol=1e-7)
+
+
+def test_inputs_must_be_keyed_by_step(command):
+    assert "as in 0/image" in command(*flags("sgd", inputs=MODELS / "segmenter/inputs0.npz"), "-o", "out.npz", status=1)
+
+
+def test_checkpoints_carry_their_version(tmp_path):
+    stored = load_state(FIXTURES / "stored/1/checkpoint.npz")
+    np.testing.assert_equal(stored, read(TRAINING / "sgd/state.npz"))
+    save_state(stored, path := tmp_path / "state.npz")
+    with zipfile.ZipFile(path, "a") as archive:
+        assert archive.comment == b"irtool.checkpoint 1"
+        archive.comment = b"irtool.checkpoint 2"
+    with pytest.raises(irtool.IrtoolError, match="format version 2"):
+        load_state(path)

@@ -1,0 +1,102 @@
+"""Optimisers, with the arithmetic and the defaults of Paddle's."""
+
+import abc
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import attrs
+
+from ..ir import Value, pd
+
+# Declares a piece of state from its name and first value: a tensor like the parameter, or with `scalar` one number.
+State = Callable[..., Value]
+
+
+@attrs.frozen(eq=False)
+class Group:
+    """Variables, or their arrays, values or names, that train in a way of their own. `None` changes nothing."""
+
+    variables: Sequence[Any]
+    learning_rate: float | None = attrs.field(default=None, kw_only=True)
+    l1: float | None = attrs.field(default=None, kw_only=True)
+    l2: float | None = attrs.field(default=None, kw_only=True)
+    frozen: bool = attrs.field(default=False, kw_only=True)
+
+
+@attrs.frozen
+class Optimizer(abc.ABC):
+    learning_rate: float = 0.001
+
+    @abc.abstractmethod
+    def _step(self, param: Value, grad: Value, rate: Value, state: State) -> Sequence[Value]:
+        """The new parameter, and then the new state in the order in which it was declared."""
+
+
+@attrs.frozen
+class SGD(Optimizer):
+    def _step(self, param: Value, grad: Value, rate: Value, state: State) -> Sequence[Value]:
+        return [pd.sgd(param, rate, grad)]
+
+
+@attrs.frozen
+class Momentum(Optimizer):
+    momentum: float = 0.9
+    nesterov: bool = attrs.field(default=False, kw_only=True)
+
+    def _step(self, param: Value, grad: Value, rate: Value, state: State) -> Sequence[Value]:
+        return pd.momentum(param, grad, state("velocity", 0), rate, mu=self.momentum, use_nesterov=self.nesterov)
+
+
+@attrs.frozen
+class Adam(Optimizer):
+    beta1: float = attrs.field(default=0.9, kw_only=True)
+    beta2: float = attrs.field(default=0.999, kw_only=True)
+    epsilon: float = attrs.field(default=1e-8, kw_only=True)
+
+    def _moments(self, state: State) -> tuple[Value, Value, Value, Value]:
+        first, second = state("moment1", 0), state("moment2", 0)
+        return first, second, state("beta1_pow", self.beta1, scalar=True), state("beta2_pow", self.beta2, scalar=True)
+
+    def _step(self, param: Value, grad: Value, rate: Value, state: State) -> Sequence[Value]:
+        return pd.adam(param, grad, rate, *self._moments(state), self.beta1, self.beta2, self.epsilon)
+
+
+@attrs.frozen
+class AdamW(Adam):
+    weight_decay: float = attrs.field(default=0.01, kw_only=True)
+
+    def _step(self, param: Value, grad: Value, rate: Value, state: State) -> Sequence[Value]:
+        constants = self.beta1, self.beta2, self.epsilon
+        return pd.adamw(param, grad, rate, *self._moments(state), *constants, coeff=self.weight_decay, with_decay=True)
+
+
+@attrs.frozen
+class Lamb(AdamW):
+    epsilon: float = attrs.field(default=1e-6, kw_only=True)
+
+    def _step(self, param: Value, grad: Value, rate: Value, state: State) -> Sequence[Value]:
+        return pd.lamb(
+            param, grad, rate, *self._moments(state),
+            weight_decay=self.weight_decay, beta1=self.beta1, beta2=self.beta2, epsilon=self.epsilon,
+        )  # fmt: skip
+
+
+@attrs.frozen
+class Adagrad(Optimizer):
+    epsilon: float = attrs.field(default=1e-6, kw_only=True)
+
+    def _step(self, param: Value, grad: Value, rate: Value, state: State) -> Sequence[Value]:
+        return pd.adagrad(param, grad, state("moment", 0), rate, epsilon=self.epsilon)
+
+
+@attrs.frozen
+class RMSProp(Optimizer):
+    rho: float = attrs.field(default=0.95, kw_only=True)
+    epsilon: float = attrs.field(default=1e-6, kw_only=True)
+    momentum: float = attrs.field(default=0.0, kw_only=True)
+    centered: bool = attrs.field(default=False, kw_only=True)
+
+    def _step(self, param: Value, grad: Value, rate: Value, state: State) -> Sequence[Value]:
+        operands = param, state("mean_square", 0), grad, state("momentum", 0), rate
+        mean = state("mean_grad", 0) if self.centered else None
+        return pd.rmsprop(*operands, mean, epsilon=self.epsilon, decay=self.rho, momentum=self.momentum)

@@ -1,0 +1,112 @@
+"""Runs startup programs."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..backends.build import Backend
+from ..ir import IrtoolError, Program, TensorType, prim
+from ..ir.names import SEED
+from ..ir.rebuild import rebuild
+from ..ir.types import Array, format_shape
+from ..passes.lazy_init import Window, lazy_init, output_windows, startup_of
+
+# NumPy holds each step of a random draw in memory, so it takes a variable in pieces. A kernel holds none.
+_ELEMENTS_AT_ONCE = {"numpy": 1 << 20, "triton": 1 << 28}
+# Which part of a variable is wanted, given its name and shape.
+Part = Callable[[str, tuple[int, ...]], Window]
+
+
+def whole(name: str, shape: tuple[int, ...]) -> Window:
+    return tuple(map(range, shape))
+
+
+def initialize(
+    startup: Program, state: Mapping[str, Any] | None = None, *, seed: int | None = None, backend: str = "numpy"
+) -> dict[str, Array]:
+    """Every variable of a startup program. Those in `state` keep their values, and their initialisers do not run.
+
+    A drawn value depends only on the seed and on the name and shape of its variable.
+    """
+    return dict(materialize(startup, state or {}, seed, backend))
+
+
+def fitted(name: str, given: Any, type: TensorType) -> Array:
+    array = np.asarray(given)
+    if array.dtype.name != type.dtype.value or (array.shape != type.shape and {array.shape, type.shape} != {(), (1,)}):
+        raise IrtoolError(
+            f"the variable '{name}' must be {type}, but is given as {array.dtype}{format_shape(array.shape)}"
+        )
+    return np.asarray(array, type.dtype.value).reshape(_shape(type))
+
+
+def seed_array(seed: int) -> Array:
+    return np.array(seed % 2**64, "uint64").astype("int64")
+
+
+def _shape(type: TensorType) -> tuple[int, ...]:
+    return tuple(prim.static(size, "the shape of a variable") for size in type.shape)
+
+
+def materialize(
+    startup: Program, state: Mapping[str, Any], seed: int | None, backend: str, part: Part = whole
+) -> Iterator[tuple[str, Array]]:
+    """One variable at a time, so that a caller who writes them out never holds them all."""
+    if startup.inputs:
+        raise IrtoolError(f"a startup program takes no inputs, but this takes {', '.join(startup.inputs)}")
+    startup = rebuild(startup)
+    types = {name: value.type for name, value in (startup.parameters | startup.updates).items() if name != SEED}
+    given = {name: startup.weights[name] for name in types if name in startup.weights} | dict(state)
+    for name in given.keys() & types.keys():
+        startup.weights[name] = given[name] = fitted(name, given[name], types[name])
+    if lacking := [name for name in types if name not in given and name not in startup.updates]:
+        raise IrtoolError(f"nothing initialises the variable '{lacking[0]}'; give its value in the state")
+    if seed is not None or SEED not in startup.weights:
+        startup.weights[SEED] = seed_array(seed or 0)
+    for name, array in given.items():
+        array = np.asarray(array)
+        index: Any = (*(slice(each.start, each.stop) for each in part(name, array.shape)), ...)
+        yield name, array[index]
+    lazy_init(startup)
+    windows = {name: part(name, _shape(value.type)) for name, value in startup.updates.items()}
+    Backend(backend)  # a wrong name is refused even if there is nothing to run
+    limit = _ELEMENTS_AT_ONCE[backend]
+    for names in _batches(windows, limit):
+        program = startup_of(startup, names)
+        if len(names) > 1 or _count(windows[names[0]]) <= limit:
+            yield from _evaluate(program, {name: windows[name] for name in names}, backend).items()
+        else:
+            yield names[0], _in_pieces(program, names[0], windows[names[0]], backend, limit)
+
+
+def _count(window: Window) -> int:
+    return math.prod(map(len, window))
+
+
+def _batches(windows: Mapping[str, Window], limit: int) -> Iterator[list[str]]:
+    names: list[str] = []
+    total = 0
+    for name, window in windows.items():
+        if names and total + _count(window) > limit:
+            yield names
+            names, total = [], 0
+        names.append(name)
+        total += _count(window)
+    yield from filter(None, [names])
+
+
+def _evaluate(startup: Program, windows: Mapping[str, Window], backend: str) -> dict[str, Array]:
+    output_windows(program := rebuild(startup), windows)
+    return Backend(backend).model(program)({})
+
+
+def _in_pieces(startup: Program, name: str, window: Window, backend: str, limit: int) -> Array:
+    result = np.empty(tuple(map(len, window)), startup.updates[name].dtype.value)
+    axis = int(np.argmax(result.shape))
+    step = max(limit * result.shape[axis] // result.size, 1)
+    for start in range(0, result.shape[axis], step):
+        piece = (*window[:axis], window[axis][start : start + step], *window[axis + 1 :])
+        result[(*[slice(None)] * axis, slice(start, start + step))] = _evaluate(startup, {name: piece}, backend)[name]
+    return result
