@@ -35,7 +35,8 @@ _HARMLESS = frozenset(
     exhaustive_search workspace_size_MB x_data_format y_data_format deterministic inplace
     Scale_in Scale_in_eltwise Scale_out Scale_weights Scale_x Scale_y scale_out scale_x scale_y
     fuse_alpha fuse_beta fuse_brelu_threshold
-    out_threshold out_min out_max quantization_type skip_quant activation_bits weight_bits bit_length""".split()
+    out_threshold out_min out_max quantization_type skip_quant activation_bits weight_bits bit_length
+    @ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@ @ENABLE_CACHE_RUNTIME_CONTEXT@""".split()
 )
 _RECORDED_RANGE = re.compile(r"\w+\d_threshold|.+\.(min|max)")
 # Attributes by which an inference engine marks fused work. They are harmless only while switched off.

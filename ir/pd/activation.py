@@ -129,8 +129,8 @@ def stanh(x: Value, *, scale_a: float = 0.67, scale_b: float = 1.7159) -> Value:
 
 
 @composite
-def thresholded_relu(x: Value, *, threshold: float = 1.0) -> Value:
-    return prim.where(x > threshold, x, 0)
+def thresholded_relu(x: Value, *, threshold: float = 1.0, value: float = 0.0) -> Value:
+    return prim.where(x > threshold, x, value)
 
 
 @composite

@@ -46,7 +46,7 @@ asin, acos, atan = _unary("asin", prim.asin), _unary("acos", prim.acos), _unary(
 sinh, cosh, tanh = _unary("sinh", prim.sinh), _unary("cosh", prim.cosh), _unary("tanh", prim.tanh)
 asinh, acosh, atanh = _unary("asinh", prim.asinh), _unary("acosh", prim.acosh), _unary("atanh", prim.atanh)
 floor, ceil = _rounding("floor", prim.floor), _rounding("ceil", prim.ceil)
-round, trunc = _rounding("round", prim.round), _rounding("trunc", prim.trunc)
+trunc = _rounding("trunc", prim.trunc)
 square = _unary("square", lambda x: x * x)
 rsqrt = _unary("rsqrt", lambda x: 1.0 / prim.sqrt(x))
 reciprocal = _unary("reciprocal", lambda x: 1.0 / x)
@@ -68,6 +68,14 @@ logical_and, logical_or = _logical("logical_and", prim.bit_and), _logical("logic
 logical_xor = _logical("logical_xor", prim.bit_xor)
 bitwise_and, bitwise_or = _binary("bitwise_and", prim.bit_and), _binary("bitwise_or", prim.bit_or)
 bitwise_xor = _binary("bitwise_xor", prim.bit_xor)
+
+
+@composite
+def round(x: Value, *, decimals: int = 0) -> Value:
+    """Halves go away from zero."""
+    if decimals:
+        return prim.round(x * 10.0**decimals) / 10.0**decimals
+    return prim.round(x) if x.dtype in FLOATS else x
 
 
 @composite

@@ -56,8 +56,11 @@ def log_loss(input: Value, label: Value, *, epsilon: float) -> Value:
 
 
 @composite
-def kldiv_loss(x: Value, label: Value, *, reduction: str = "mean") -> Value:
-    loss = prim.where(label <= 0, 0, label * (prim.log(prim.where(label <= 0, 1, label)) - x))
+def kldiv_loss(x: Value, label: Value, *, reduction: str = "mean", log_target: bool = False) -> Value:
+    if log_target:
+        loss = prim.exp(label) * (label - x)
+    else:
+        loss = prim.where(label <= 0, 0, label * (prim.log(prim.where(label <= 0, 1, label)) - x))
     if reduction == "batchmean":
         return sum(loss) / sizes.maximum(x.shape[0], 1)
     return _reduced(loss, reduction)

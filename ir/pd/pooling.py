@@ -61,6 +61,7 @@ def _max_pooling_with_index(name: str, axes: int) -> OpDef[..., tuple[Value, Val
         paddings: Sequence[int] = (0,) * axes,
         global_pooling: bool = False,
         adaptive: bool = False,
+        ceil_mode: bool = False,
     ) -> tuple[Value, Value]:
         """Each maximum, and its first position within its flattened channel."""
         check_rank(x, axes + 2)
@@ -70,7 +71,7 @@ def _max_pooling_with_index(name: str, axes: int) -> OpDef[..., tuple[Value, Val
             bins = [_bins(extent, count) for extent, count in zip(extents, largest.shape[1:])]
         else:
             pads = paddings_of("EXPLICIT", paddings, extents, kernel_size, strides)
-            largest = _sliding(y, kernel_size, strides, pads, ceil_mode=False, average=False, exclusive=True)
+            largest = _sliding(y, kernel_size, strides, pads, ceil_mode, average=False, exclusive=True)
             starts = [positions(n, 0, 2) * s - low for n, s, (low, _) in zip(largest.shape[1:], strides, pads)]
             bins = [(start, prim.minimum(start + k, n), k) for start, k, n in zip(starts, kernel_size, extents)]
         rank, flat = 2 * axes + 2, prim.full(0, shape=(), dtype=DType.i32)

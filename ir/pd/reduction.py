@@ -135,19 +135,22 @@ def cumsum(x: Value, axis: Int = -1, *, flatten: bool = False, exclusive: bool =
     if flatten or x.rank == 0:
         flat = cumsum(prim.reshape(x, shape=(x.numel,)), 0, exclusive=exclusive, reverse=reverse)
         return flat if flatten else prim.reshape(flat, shape=())
-    axis = prim.axis_of(axis, x.rank)
+    return _scan(prim.cumsum, 0, x, prim.axis_of(axis, x.rank), exclusive, reverse)
+
+
+@composite
+def cumprod(x: Value, *, dim: int, exclusive: bool = False, reverse: bool = False) -> Value:
+    return _scan(prim.cumprod, 1, x, prim.axis_of(dim, x.rank), exclusive, reverse) if x.rank else x
+
+
+def _scan(scan: Callable[..., Value], identity: int, x: Value, axis: int, exclusive: bool, reverse: bool) -> Value:
     size = x.shape[axis]
     if reverse:
         x = prim.slice(x, axis=axis, start=size - 1, size=size, step=-1)
     if exclusive:
-        x = prim.slice(prim.pad(x, axis=axis, before=1, after=0), axis=axis, start=0, size=size)
-    x = prim.cumsum(x, axis=axis)
+        x = prim.slice(prim.pad(x, axis=axis, before=1, after=0, value=identity), axis=axis, start=0, size=size)
+    x = scan(x, axis=axis)
     return prim.slice(x, axis=axis, start=size - 1, size=size, step=-1) if reverse else x
-
-
-@composite
-def cumprod(x: Value, *, dim: int) -> Value:
-    return prim.cumprod(x, axis=prim.axis_of(dim, x.rank)) if x.rank else x
 
 
 @opaque

@@ -13,6 +13,9 @@ from ..types import DType, TensorType
 from ._common import check_choice, positions, widened
 from ._places import flattened
 
+# An index that is safe to read, whether it is the one that was asked for, and its weight.
+_Tap = tuple[Value, Value, Value]
+
 
 @composite
 def affine_grid(input: Value, output_shape: Ints, *, align_corners: bool = True) -> Value:
@@ -51,13 +54,7 @@ def grid_sample(
     for axis, extent in enumerate(extents):
         unit = prim.slice(widened(grid), axis=grid.rank - 1, start=len(extents) - 1 - axis, size=1)
         source = _source(unit, extent, padding_mode, align_corners)
-        low = prim.floor(source)
-        pairs = [(low, low + 1.0 - source), (low + 1.0, source - low)]
-        taps.append(
-            [_tap(*pair, extent) for pair in pairs]
-            if mode == "bilinear"
-            else [_tap(prim.round(source), prim.full(1, shape=(), dtype=source.dtype), extent)]
-        )
+        taps.append(_neighbours(source, extent) if mode == "bilinear" else [_nearest(source, extent, x.rank == 5)])
     pixels = flattened(prim.move_axis(widened(x), 1, -1), x.rank - 1)
     index_type = DType.i32 if sizes.at_least(2**31 - 1, product(pixels.shape)) else DType.i64
     terms = []
@@ -81,7 +78,19 @@ def _source(unit: Value, extent: Size, padding_mode: str, align_corners: bool) -
     return source if padding_mode == "zeros" else prim.clamp(source, 0, extent - 1)
 
 
-def _tap(position: Value, weight: Value, extent: Size) -> tuple[Value, Value, Value]:
-    """An index that is safe to read, whether it is the one that was asked for, and its weight."""
+def _neighbours(source: Value, extent: Size) -> list[_Tap]:
+    low = prim.floor(source)
+    return [_tap(low, low + 1.0 - source, extent), _tap(low + 1.0, source - low, extent)]
+
+
+def _nearest(source: Value, extent: Size, in_volume: bool) -> _Tap:
+    """In a volume, Paddle asks whether a position is inside before it rounds it."""
+    position = prim.round(source)
+    if in_volume:
+        position = prim.where((source >= 0) & (source <= extent - 1), position, -1)
+    return _tap(position, prim.full(1, shape=(), dtype=source.dtype), extent)
+
+
+def _tap(position: Value, weight: Value, extent: Size) -> _Tap:
     inside = (position >= 0) & (position <= extent - 1)
     return prim.cast(prim.where(inside, position, 0), dtype=DType.i32), inside, weight

@@ -65,11 +65,14 @@ def topk(x: Value, k: Int = 1, *, axis: int = -1, largest: bool = True, sorted: 
 
 
 @composite
-def argsort(x: Value, *, axis: int = -1, descending: bool = False) -> tuple[Value, Value]:
+def argsort(x: Value, *, axis: int = -1, descending: bool = False, stable: bool = False) -> tuple[Value, Value]:
     if not x.rank:
         return topk(x)
     axis = prim.axis_of(axis, x.rank)
-    order = unstable_order(x, axis=axis, count=x.shape[axis], descending=descending, method="argsort")
+    if stable:
+        order = prim.sort_order(x, axis=axis, count=x.shape[axis], descending=descending)
+    else:
+        order = unstable_order(x, axis=axis, count=x.shape[axis], descending=descending, method="argsort")
     return take_along_axis(x, order, axis=axis), order
 
 
@@ -102,15 +105,17 @@ def mode(x: Value, *, axis: int = -1, keepdim: bool = False) -> tuple[Value, Val
 
 
 @composite
-def nanmedian(x: Value, *, axis: Ints = (), keepdim: bool = True) -> Value:
-    """The middle of the elements that are not NaN, or the mean of the two in the middle."""
+def nanmedian(x: Value, *, axis: Ints = (), keepdim: bool = True, mode: str = "avg") -> Value:
+    """The middle of the elements that are not NaN. Of two in the middle, `mode` takes the mean or the smaller."""
+    check_choice("mode", mode, "avg", "min")
     axes = sorted(set(prim.axes_of(axis, x.rank)) or range(x.rank))[: x.rank]
     kept = [each for each in range(x.rank) if each not in axes]
     shape = [product(x.shape[each] for each in group) for group in (kept, axes)]
     ordered, _ = argsort(prim.reshape(prim.transpose(x, perm=kept + axes), shape=shape))
     count = prim.reduce_sum(prim.cast(prim.eq(ordered, ordered), dtype=DType.i64), axes=(1,))
     low, high = (take_along_axis(ordered, prim.maximum(n, 0) // 2, axis=1) for n in (count - 1, count))
-    middle = prim.where(prim.eq(count % 2, 1), low, divide(low + high, prim.full(2, shape=(), dtype=x.dtype)))
+    halfway = divide(low + high, prim.full(2, shape=(), dtype=x.dtype))
+    middle = low if mode == "min" else prim.where(prim.eq(count % 2, 1), low, halfway)
     return prim.reshape(
         middle, shape=[n if each in kept else 1 for each, n in enumerate(x.shape) if keepdim or each in kept]
     )

@@ -108,6 +108,7 @@ def graph_send_recv(op: LegacyOp) -> Outputs:
 
 @rule("repeat_interleave")
 def repeat_interleave(op: LegacyOp) -> Outputs:
+    op.ignore("output_size")  # it follows from the repeats
     repeats, axis = op.scalar("RepeatsTensor", attr="Repeats"), op.attr("dim", 0)
     if isinstance(repeats, int):
         return {"Out": pd.repeat_interleave(op["X"], repeats=repeats, axis=axis)}

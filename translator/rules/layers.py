@@ -6,7 +6,8 @@ from ...ir import pd
 from ...ir.core import Value
 from ...ir.errors import IrtoolError
 from ...ir.types import DType
-from ..legacy_op import LegacyOp, Outputs, rename, rule
+from ..legacy_op import RULES, LegacyOp, Outputs, rename, rule
+from .training import batch_norm
 
 for _name in "conv2d conv3d depthwise_conv2d conv2d_transpose conv3d_transpose depthwise_conv2d_transpose".split():
     rename(_name, getattr(pd, _name), "Input", "Filter", out="Output")
@@ -56,3 +57,13 @@ def _scaled_size(x: Value, scale: Any, first_axis: int) -> Value:
     extents = pd.slice(pd.shape(x), [first_axis], [first_axis + x.rank - 2], axes=[0])
     factor = scale if isinstance(scale, Value) else scale[0]
     return pd.cast(pd.scale(pd.cast(extents, dtype=DType.f32), factor), dtype=DType.i32)
+
+
+@rule("sync_batch_norm", unused=RULES["batch_norm"].unused)
+def sync_batch_norm(op: LegacyOp) -> Outputs:
+    """With stored statistics there is nothing to synchronise."""
+    if not op.attr("use_global_stats", False):
+        op.expect("trainable_statistics", False, "irtool does not gather statistics across ranks")
+        if not op.attr("is_test", False):
+            raise IrtoolError("is_test=False is not supported: irtool does not gather statistics across ranks")
+    return batch_norm(op)

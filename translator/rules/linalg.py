@@ -17,7 +17,7 @@ rename("kron", pd.kron, "X", "Y")
 rename("cross", pd.cross, "X", "Y", axis="dim")
 rename("diag_v2", pd.diag, "X")
 rename("diag", pd.diag, "Diagonal")
-for _name in "diag_embed", "diagonal", "trace":
+for _name in "diag_embed", "diagonal":
     rename(_name, getattr(pd, _name), "Input")
 rename("fill_diagonal", pd.fill_diagonal, "X")
 rename("fill_diagonal_tensor", pd.fill_diagonal_tensor, "X", "Y")
@@ -35,6 +35,13 @@ def triangle_indices(op: LegacyOp) -> Outputs:
     definition = getattr(pd, op.type)
     geometry = {name: op.attr(name, 0) for name in definition.parameters if name != "dtype"}
     return {"out": definition(**geometry, dtype=op.dtype("dtype", DType.i64))}
+
+
+@rule("trace")
+def trace(op: LegacyOp) -> Outputs:
+    """Paddle 1.8 calls the axes `dim1` and `dim2`."""
+    axes = {f"axis{n}": op.attr(f"axis{n}", op.attr(f"dim{n}", n - 1)) for n in (1, 2)}
+    return {"Out": pd.trace(op["Input"], offset=op.attr("offset", 0), **axes)}
 
 
 @rule("fc")

@@ -1,5 +1,7 @@
 """Ops that rearrange, join, split, repeat or pad tensors."""
 
+from typing import Any
+
 from ...ir import pd
 from ...ir.core import Value
 from ...ir.errors import IrtoolError
@@ -11,7 +13,6 @@ rename("squeeze squeeze2", pd.squeeze, "X", axis="axes", unused=["XShape"])
 rename("stack", pd.stack, "X*", out="Y")
 rename("meshgrid", pd.meshgrid, "X*")
 rename("broadcast_tensors", pd.broadcast_tensors, "X*")
-rename("flip reverse", pd.flip, "X")
 rename("pad", pd.pad, "X")
 rename("pixel_shuffle", pd.pixel_shuffle, "X")
 rename("channel_shuffle", pd.channel_shuffle, "X")
@@ -80,9 +81,19 @@ def expand(op: LegacyOp) -> Outputs:
     return {"Out": pd.tile(op["X"], op.ints("ExpandTimes", "expand_times_tensor", attr="expand_times"))}
 
 
+def _axes(op: LegacyOp) -> Any:
+    """Paddle 1.8 calls them `dims`."""
+    return op.attr("axis", op.attr("dims", ()))
+
+
+@rule("flip", "reverse")
+def flip(op: LegacyOp) -> Outputs:
+    return {"Out": pd.flip(op["X"], axis=_axes(op))}
+
+
 @rule("roll")
 def roll(op: LegacyOp) -> Outputs:
-    return {"Out": pd.roll(op["X"], op.ints("ShiftsTensor", attr="shifts"), axis=op.attr("axis", ()))}
+    return {"Out": pd.roll(op["X"], op.ints("ShiftsTensor", attr="shifts"), axis=_axes(op))}
 
 
 @rule("pad3d")

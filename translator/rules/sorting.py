@@ -9,7 +9,6 @@ for _name in "argsort", "kthvalue", "mode":
 rename("nanmedian", pd.nanmedian, "X", unused=["MedianIndex"])
 rename("searchsorted", pd.searchsorted, "SortedSequence", "Values")
 rename("bincount", pd.bincount, "X", "Weights?")
-rename("histogram", pd.histogram, "X")
 rename("accuracy", pd.accuracy, "Out", "Indices", "Label", out="Accuracy Correct Total")
 
 
@@ -41,3 +40,9 @@ def unique_consecutive(op: LegacyOp) -> Outputs:
 def running_extreme(op: LegacyOp) -> Outputs:
     values, indices = getattr(pd, op.type)(op["x"], axis=op.attr("axis", -1), dtype=op.dtype("dtype", DType.i64))
     return {"out": values, "indices": indices}
+
+
+@rule("histogram")
+def histogram(op: LegacyOp) -> Outputs:
+    op.expect("density", False, "only counts are")
+    return {"Out": pd.histogram(op["X"], bins=op.attr("bins", 100), min=op.attr("min", 0), max=op.attr("max", 0))}
