@@ -34,7 +34,8 @@ def fill_constant_batch_size_like(op: LegacyOp) -> Outputs:
 
 @rule("fill_any_like", "fill_zeros_like", "fill_zeros_like2")
 def fill_any_like(op: LegacyOp) -> Outputs:
-    return {"Out": pd.full_like(op["X"], op.attr("value", 0.0), dtype=op.dtype("dtype"))}
+    dtype = op.dtype("dtype", DType.f32 if op.type == "fill_zeros_like2" else None)
+    return {"Out": pd.full_like(op["X"], op.attr("value", 0.0), dtype=dtype)}
 
 
 def listed_values(op: LegacyOp) -> tuple[float, ...]:
