@@ -220,6 +220,11 @@ def depends_on_data(size: Size) -> bool:
 
 
 def substitute(size: Size, values: Mapping[str, Size]) -> Size:
+    return _substitute(size, values, {})
+
+
+def _substitute(size: Size, values: Mapping[str, Size], calls: dict[str, Size]) -> Size:
+    """`calls` keeps the results so far, since a product of sums repeats each call many times."""
     if isinstance(size, int):
         return size
     total: Size = 0
@@ -227,7 +232,10 @@ def substitute(size: Size, values: Mapping[str, Size]) -> Size:
         term: Size = coefficient
         for atom in atoms:
             if isinstance(atom, Call):
-                term = term * OPERATORS[atom.operator](substitute(atom.left, values), substitute(atom.right, values))
+                if atom.text not in calls:
+                    left, right = (_substitute(side, values, calls) for side in (atom.left, atom.right))
+                    calls[atom.text] = OPERATORS[atom.operator](left, right)
+                term = term * calls[atom.text]
             else:
                 term = term * (values[atom.text] if atom.text in values else from_atom(atom))
         total = total + term
