@@ -15,6 +15,7 @@ from .core import OPS, Block, Op, Value, leaves
 from .derivatives import DERIVATIVES, unbroadcast
 from .errors import IrtoolError
 from .opdef import Builder, Family, OpDef, as_tuple, composite, current_builder, detached
+from .pd._segments import as_size
 from .rebuild import replay
 from .types import FLOATS, DType
 
@@ -175,16 +176,39 @@ def _reverse_scan(op: Op, given: Gradients, wanted: Sequence[Value]) -> Terms:
 
 
 def _reverse_while(op: Op, given: Gradients, wanted: Sequence[Value]) -> Terms:
-    """Once its passes have been counted, a loop is a scan."""
-    if op.symbols:
-        raise IrtoolError("a loop in which a tensor changes its shape has no gradient", op.location)
-    (region,), carried = op.regions, op["carried"]
-    start = prim.full(0, shape=(), dtype=DType.i64)
-    *_, passes = while_loop(op["condition"], [*carried, start], lambda *now: [*replay(region, *now[:-1]), now[-1] + 1])
-    count = prim.size_of(passes)
-    prim.require_at_least(count, 0, "a loop cannot run a negative number of times")
-    scan(carried, [prim.iota(shape=(count,), axis=0, dtype=DType.i64)], lambda *now: replay(region, *now[:-1])[1:])
-    return _reverse_scan(current_builder().created[-1], given, wanted)
+    """Once its passes have been counted, a loop is a scan. A tensor that changes its shape is padded to its largest."""
+    (region,), count = op.regions, len(op["carried"])
+    varying = [(at, axis) for at, x in enumerate(op.results) for axis, size in enumerate(x.shape) if size in op.symbols]
+
+    def extents(state: Sequence[Value]) -> list[Value]:
+        return [prim.full(state[at].shape[axis], shape=(), dtype=DType.i64) for at, axis in varying]
+
+    def measure(*now: Value) -> list[Value]:
+        again, *state = replay(region, *now[:count], loop=op)
+        return [again, *state, now[count] + 1, *map(prim.maximum, now[count + 1 :], extents(state))]
+
+    start = [*op["carried"], prim.full(0, shape=(), dtype=DType.i64), *extents(op["carried"])]
+    passes, *largest = map(as_size, while_loop(op["condition"], start, measure)[count:])
+
+    def padded(state: Sequence[Value]) -> list[Value]:
+        result = list(state)
+        for (at, axis), size in zip(varying, largest):
+            result[at] = prim.pad(result[at], axis=axis, before=0, after=size - result[at].shape[axis])
+        return [*result, *extents(state)]
+
+    def step(*now: Value) -> list[Value]:
+        state = list(now[:count])
+        for (at, axis), extent in zip(varying, now[count:]):
+            state[at] = prim.slice(state[at], axis=axis, start=0, size=as_size(extent))
+        return padded(replay(region, *state, loop=op)[1:])
+
+    created = current_builder().created
+    first = len(created)
+    results = scan(padded(op["carried"]), [prim.iota(shape=(passes,), axis=0, dtype=DType.i64)], step)
+    forward = created[first:]
+    seeds = padded([g or result for g, result in zip(given, op.results)])
+    found = backpropagate(forward, [(x, seed) for x, seed, g in zip(results, seeds, given) if g], wanted)
+    return [(value, found[value]) for value in dict.fromkeys(wanted) if value in found]
 
 
 _CONTROL_FLOW: dict[OpDef[..., Any], Callable[[Op, Gradients, Sequence[Value]], Terms]] = {

@@ -48,9 +48,15 @@ def rebuild_in_place(program: Program, *, inline: bool = False, visit: Visitor |
     program.body, program.symbols = rebuilt.body, rebuilt.symbols
 
 
-def replay(block: Block, *arguments: Value) -> list[Value]:
-    """Build the ops of a block here, on these arguments, and give what it yields."""
-    return _Rebuilder(None, keep_names=False).block(block, *arguments)
+def replay(block: Block, *arguments: Value, loop: Op | None = None) -> list[Value]:
+    """Build the ops of a block here, on these arguments, and give what it yields.
+
+    `loop` is the op that owns the block. The sizes that change from pass to pass become those of the arguments.
+    """
+    rebuilder = _Rebuilder(None, keep_names=False)
+    if loop:
+        rebuilder.follow_symbols(loop, arguments)
+    return rebuilder.block(block, *arguments)
 
 
 def pin(program: Program, shapes: Mapping[str, Sequence[int]]) -> Program:

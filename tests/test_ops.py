@@ -1,5 +1,6 @@
 """Every legacy op against what Paddle 2.6.2 computed for it."""
 
+import numpy as np
 import pytest
 from recorded import BACKENDS, FIXTURES, assert_close, op_cases
 
@@ -30,9 +31,18 @@ def test_text_reads_back_at_every_stage(case):
         assert str(parse(str(program))) == str(program)
 
 
-# In these Paddle's backward op is not the derivative of its forward op. test_autodiff.py checks that irtool's is.
+# In these Paddle's backward op is not the derivative of its forward op. The recorded slopes must side with irtool.
 WRONG_IN_PADDLE = {
     "elementwise.mish.1": "it ignores the threshold",
+    "elementwise.soft_relu.0": "it ignores the lower threshold",
+    "images.unpool.0": "an element that another overwrote gets the gradient too",
+    "images.unpool3d.0": "the same",
+    "updating.scatter.0": "the same",
+    "images.spectral_norm.0": "it multiplies by the singular vectors element by element",
+    "losses.sigmoid_cross_entropy_with_logits.1": "it applies pos_weight to another term than the forward op does",
+    "updating.graph_send_recv.2": "it counts an extreme twice if its edge is given twice",
+    "updating.graph_send_recv.3": "the same",
+    "linalg.triangular_solve.0": "with a unit diagonal it gives a gradient to elements that are never read",
     "layers.nearest_interp_v2.10": "it steps by the scale, which the size outranks",
     "layers.bilinear_interp_v2.10": "the same",
     "layers.bicubic_interp_v2.10": "the same",
@@ -49,16 +59,18 @@ WRONG_IN_PADDLE = {
 }
 
 
-def backward_cases():
-    for case in GRADIENTS:
-        reason = WRONG_IN_PADDLE.get(case.name.removeprefix("gradients."))
-        marks = [pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True)] if reason else []
-        yield pytest.param(case, id=case.name, marks=marks)
-
-
-@pytest.mark.parametrize("case", list(backward_cases()))
+@pytest.mark.parametrize("case", GRADIENTS, ids=lambda case: case.name)
 def test_backward_op_matches_paddle(case):
-    assert_close(irtool.build(parse(str(case.load())))(case.inputs), case.expected)
+    actual, expected = irtool.build(parse(str(case.load())))(case.inputs), dict(case.expected)
+    slopes = dict(zip(actual, expected.pop("slopes"), strict=True))
+    if case.name.removeprefix("gradients.") in WRONG_IN_PADDLE:
+        differing = [name for name in actual if not np.allclose(actual[name], expected[name], atol=1e-4)]
+        assert differing
+        for name in differing:
+            direction = np.cos(np.arange(actual[name].size))
+            ours, theirs = (abs(each.pop(name).ravel() @ direction - slopes[name]) for each in (actual, expected))
+            assert ours < theirs / 20, name
+    assert_close(actual, expected)
 
 
 def test_every_rule_has_a_recorded_case():

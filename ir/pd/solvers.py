@@ -57,7 +57,7 @@ def cholesky(x: Value, *, upper: bool = False) -> TensorType:
 def solve(x: Value, y: Value) -> TensorType:
     """`y` holds matrices, or one vector, or a vector for each matrix of `x`."""
     _check_square(x)
-    own = 1 if _holds_vectors(x, y) else 2
+    own = 1 if holds_vectors(x, y) else 2
     if y.rank < own or y.dtype is not x.dtype:
         raise IrtoolError(f"cannot solve {x.type} for {y.type}")
     prim.require_equal(x.shape[-1], y.shape[-own], f"cannot solve {x.type} for {y.type}")
@@ -67,13 +67,13 @@ def solve(x: Value, y: Value) -> TensorType:
     return TensorType(x.dtype, prim.broadcast_shapes([x.shape[:-2], y.shape[:-own]]) + y.shape[-own:])
 
 
-def _holds_vectors(x: Any, y: Any) -> bool:
+def holds_vectors(x: Any, y: Any) -> bool:
     return len(y.shape) == 1 or tuple(y.shape) == tuple(x.shape[:-1])
 
 
 @computes(solve)
 def _solve(x: Array, y: Array) -> Any:
-    return _lapack(np.linalg.solve, x, y[..., None])[..., 0] if _holds_vectors(x, y) else _lapack(np.linalg.solve, x, y)
+    return _lapack(np.linalg.solve, x, y[..., None])[..., 0] if holds_vectors(x, y) else _lapack(np.linalg.solve, x, y)
 
 
 computes(inverse)(lambda x: _lapack(np.linalg.inv, x))

@@ -1,0 +1,25 @@
+"""The table that rules are entered in."""
+
+from collections.abc import Callable
+from typing import Any
+
+from .. import prim
+from ..core import Value
+from ..opdef import OpDef
+
+Rule = Callable[..., Any]
+DERIVATIVES: dict[OpDef[..., Any], dict[str, Rule]] = {}
+
+
+def derivative(definition: OpDef[..., Any], /, **rules: Rule) -> None:
+    """Give an op a gradient: for each argument that has one, a function of `(g, out, **arguments)`."""
+    DERIVATIVES[definition] = rules
+
+
+def unbroadcast(g: Value, operand: Value) -> Value:
+    spare = g.rank - operand.rank
+    axes = [
+        axis for axis, size in enumerate(g.shape) if size != 1 and (axis < spare or operand.shape[axis - spare] == 1)
+    ]
+    g = prim.reduce_sum(g, axes=axes) if axes else g
+    return g if g.shape == operand.shape else prim.reshape(g, shape=operand.shape)
