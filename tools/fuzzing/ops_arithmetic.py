@@ -143,7 +143,9 @@ def softmax(d: Draw) -> Case:
 def reduction(d: Draw) -> Case:
     x = d.array(dtypes=["bool"] if d.type.endswith(("any", "all")) else NUMBERS if "mean" in d.type else [*DTYPE_CODES])
     x = np.sign(x) + (x == 0).astype(x.dtype) if d.type == "reduce_prod" and x.dtype.kind == "i" else x
-    return d.case(X=x, dim=d.axes(x.ndim), **d.some(keep_dim=d.flag(), reduce_all=d.flag()))
+    axes, options = d.axes(x.ndim), d.some(keep_dim=d.flag(), reduce_all=d.flag())
+    is_overruled = d.type.endswith(("amax", "amin")) and options.get("reduce_all") and 0 < len(axes) < x.ndim
+    return d.case(X=x, dim=axes, **options).unless(is_overruled, "reduce_all with some axes")
 
 
 @draws("logsumexp")

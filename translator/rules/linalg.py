@@ -69,10 +69,12 @@ def matmul(op: LegacyOp) -> Outputs:
     op.expect("head_number", 1, "it exists only in builds with MKL")
     transpose_x, transpose_y = op.attr("transpose_X", False), op.attr("transpose_Y", False)
     x, y = op["X"], op["Y"]
-    # Unlike matmul_v2, this op makes a vector a matrix before it transposes it.
-    x = pd.unsqueeze(x, [0]) if x.rank == 1 and transpose_x else x
-    y = pd.unsqueeze(y, [1]) if y.rank == 1 and transpose_y else y
+    # Unlike matmul_v2, this op makes a vector a matrix before it transposes it, and drops that axis only if it is 1.
+    is_column, is_row = x.rank == 1 and transpose_x, y.rank == 1 and transpose_y
+    x, y = pd.unsqueeze(x, [0]) if is_column else x, pd.unsqueeze(y, [1]) if is_row else y
     result = pd.matmul(x, y, transpose_x=transpose_x, transpose_y=transpose_y)
+    if added := [-2 if y.rank > 1 else -1] * is_column + [-1] * is_row:
+        result = pd.squeeze(result, added)
     alpha = op.attr("alpha", 1.0)
     return {"Out": result if alpha == 1 else pd.scale(result, alpha)}
 
