@@ -2,6 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 OLDEST_TRITON := .venv-triton-3.6/bin
+TORCH ?= torch==2.13.0
 PADDLE2 ?= .venv-paddle-2.6.2/bin/python
 PADDLE3 ?= .venv-paddle-3.3.1/bin/python
 
@@ -30,7 +31,7 @@ gpu-check:
 
 $(BIN)/.ready: setup.cfg
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -e ".[test,lint]"
+	$(BIN)/pip install -q -e ".[test,lint,distributed,bench]" $(TORCH)
 	touch $@
 
 $(OLDEST_TRITON)/.ready: setup.cfg

@@ -51,7 +51,7 @@ def track_contents(definition: OpDef[..., Any], arguments: dict[str, Any], type:
 def _of_numbers(definition: OpDef[..., Any], arguments: dict[str, Any], type: TensorType) -> Contents | None:
     from .reference import KERNELS, evaluate  # it imports NumPy, and the op definitions
 
-    if definition not in KERNELS or not definition.name.startswith("prim."):
+    if definition not in KERNELS or definition.name == "prim.bitcast" or not definition.name.startswith("prim."):
         return None
     try:
         (result,) = evaluate(definition, map_arguments(arguments, _as_array), [type.dtype])

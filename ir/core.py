@@ -152,6 +152,12 @@ class Op:
         """How an error refers to this op."""
         return str(self.location or self.name)
 
+    @property
+    def has_effect(self) -> bool:
+        """Whether it must run, once and in its place, even if nothing uses its results."""
+        is_own = self.definition.family.name == "COLLECTIVE" or self.name in ("pd.assert", "builtin.set_parameter")
+        return is_own or any(op.has_effect for region in self.regions for op in region)
+
     def set_arguments(self, arguments: dict[str, Any]) -> None:
         for operand in self.operands:
             operand.users.pop(self, None)

@@ -2,6 +2,8 @@
 
 # The state of the random numbers: one int64, which a program that draws any advances at each run.
 SEED = "@SEED@"
+# A replica's share of the batch, by which it scales its gradients.
+SHARE = "@SHARE@"
 _GRADIENT = "@GRAD"
 
 

@@ -37,6 +37,8 @@ class Family(enum.Enum):
     CONTRACTION = enum.auto()
     WINDOW = enum.auto()
     SCATTER = enum.auto()
+    SELECTION = enum.auto()  # has a kernel of its own
+    COLLECTIVE = enum.auto()
     OPAQUE = enum.auto()  # runs on the host
     SIZES = enum.auto()  # checks or defines sizes, and has no result
     BUILTIN = enum.auto()  # has declared result types

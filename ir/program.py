@@ -128,8 +128,9 @@ class Program:
         self.output_names = tuple(outputs)
         self.body.terminator.set_arguments({"values": tuple(outputs.values())})
 
-    def builder(self, before: Op) -> Builder:
-        """A context in which new ops go in front of `before`, and take its location."""
-        if before.block is None:
-            raise IrtoolError(f"{before.name} is no longer in a program")
-        return Builder(before.block, self.symbols, before=before, location=before.location)
+    def builder(self, before: Op | None = None, *, after: Op | None = None) -> Builder:
+        """A context in which new ops go next to an op and take its location; by default at the end of the program."""
+        op = after or before or self.body.terminator
+        if op.block is None:
+            raise IrtoolError(f"{op.name} is no longer in a program")
+        return Builder(op.block, self.symbols, before=op._next if after else op, location=op.location)

@@ -19,7 +19,7 @@ from .sizes import Expr, Size
 from .types import TensorType, format_shape
 
 # Given an old op and its new arguments, builds what replaces it, or returns None to have it copied.
-Visitor = Callable[[Op, dict[str, Any]], Value | None]
+Visitor = Callable[[Op, dict[str, Any]], Value | Sequence[Value] | None]
 
 
 def rebuild(
@@ -31,7 +31,7 @@ def rebuild(
     only: Callable[[Op], bool] | None = None,
 ) -> Program:
     """A new program of the ops that `only` accepts, with the inputs in `shapes` pinned, decomposed if `inline`."""
-    rebuilder = _Rebuilder(visit)
+    rebuilder = Rebuilder(visit)
     rebuilder.only = only
     rebuilder.sizes.update(bind_inputs(program, shapes or {}))
     body = Block(
@@ -53,7 +53,7 @@ def replay(block: Block, *arguments: Value, loop: Op | None = None) -> list[Valu
 
     `loop` is the op that owns the block. The sizes that change from pass to pass become those of the arguments.
     """
-    rebuilder = _Rebuilder(None, keep_names=False)
+    rebuilder = Rebuilder(None, keep_names=False)
     if loop:
         rebuilder.follow_symbols(loop, arguments)
     return rebuilder.block(block, *arguments)
@@ -86,7 +86,7 @@ def bind_inputs(program: Program, shapes: Mapping[str, Sequence[int]]) -> dict[s
     return values
 
 
-class _Rebuilder:
+class Rebuilder:
     def __init__(self, visit: Visitor | None, keep_names: bool = True) -> None:
         self.visit, self.keep_names = visit, keep_names
         self.only: Callable[[Op], bool] | None = None
@@ -122,13 +122,17 @@ class _Rebuilder:
             if self.only and not self.only(op):
                 continue
             builder.location = op.location or outer
-            results = self.op(op, map_arguments(op.arguments, self.translate))
-            self.values.update(zip(op.results, results))
-            self.follow_symbols(op, results)
-            for old, new in zip(op.results, results) if self.keep_names else ():
-                new.name = new.name or old.name
+            self.copy(op)
         builder.location = outer
         return [self.translate(value) for value in block.outputs]
+
+    def copy(self, op: Op) -> Sequence[Value]:
+        results = self.op(op, map_arguments(op.arguments, self.translate))
+        self.values.update(zip(op.results, results))
+        self.follow_symbols(op, results)
+        for old, new in zip(op.results, results) if self.keep_names else ():
+            new.name = new.name or old.name
+        return results
 
     def op(self, op: Op, arguments: dict[str, Any]) -> Sequence[Value]:
         if op.definition in (PARAMETER, SET_PARAMETER):
@@ -152,7 +156,7 @@ class _Rebuilder:
 
             return while_loop(arguments["condition"], arguments["carried"], body)
         if self.visit and (replacement := self.visit(op, arguments)) is not None:
-            return [replacement]
+            return as_tuple(replacement)
         builder = current_builder()
         drawn = len(builder.symbols.drawn)
         results = as_tuple(builder.apply(op.definition, arguments))

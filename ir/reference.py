@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from . import prim
+from . import prim, reference_selection  # noqa: F401 (it registers its kernels)
 from .errors import IrtoolError
 from .opdef import KERNELS, Family, Kernel, OpDef, as_tuple, computes
 from .types import Array, DType
@@ -76,6 +76,7 @@ KERNELS.update({
     prim.erf: np.vectorize(math.erf, otypes=[float]),
     prim.round: lambda x: np.trunc(x) + np.copysign(np.abs(x - np.trunc(x)) >= 0.5, x),
     prim.cast: lambda x, dtype: x.astype(dtype.value),
+    prim.bitcast: lambda x, dtype: x.view(dtype.value),
     prim.full: lambda value, shape, dtype: np.full(shape, dtype.convert(value), dtype.value),
     prim.constant: lambda values, shape, dtype: np.array([*map(dtype.convert, values)], dtype.value).reshape(shape),
     prim.reshape: lambda x, shape: x.reshape(shape),

@@ -15,7 +15,7 @@ from .types import TensorType
 
 # What a type rule raises on an argument of the wrong kind, such as a string for an axis.
 MALFORMED = (TypeError, AttributeError, ValueError, IndexError, KeyError, ArithmeticError)
-_FUSIBLE = frozenset(Family) - {Family.COMPOSITE, Family.OPAQUE, Family.SIZES, Family.BUILTIN}
+_FUSIBLE = frozenset(Family) - {Family.COMPOSITE, Family.COLLECTIVE, Family.OPAQUE, Family.SIZES, Family.BUILTIN}
 _UNUSED_SYMBOLS = 10**9
 
 

@@ -13,7 +13,7 @@ from .grouping import Grouping, group_ops
 from .manager import register_pass
 from .sizing import SizeFacts
 
-_BARRIERS = (Family.COMPOSITE, Family.OPAQUE, Family.SIZES, Family.BUILTIN)
+_BARRIERS = (Family.COMPOSITE, Family.COLLECTIVE, Family.OPAQUE, Family.SIZES, Family.BUILTIN)
 
 
 @register_pass("fuse")

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 
 from ..ir import pd
 from ..ir.autodiff import backpropagate, typed_like
-from ..ir.builtin import PARAMETER
 from ..ir.core import Op, Value
 from ..ir.errors import IrtoolError
 from ..ir.names import gradient_name, gradient_of
 from ..ir.program import Program
 from ..ir.sizes import symbol
 from ..ir.types import FLOATS, TensorType
+from .cleanup import hoist_parameters
 from .manager import register_pass
 
 _FILLS = ("fill_constant", "fill_any_like", "fill_zeros_like")
@@ -84,9 +84,7 @@ def _add_seed(program: Program, name: str, seed: Value, flowing: Value) -> None:
     ):
         flowing = earlier[0]
     assert flowing.op is not None
-    following = next(after for op, after in itertools.pairwise(program.body) if op is flowing.op)
-    with program.builder(before=following) as builder:
-        builder.location = flowing.op.location
+    with program.builder(after=flowing.op) as builder:
         total = pd.add(flowing, typed_like(seed, flowing))
     assert total.op is not None
     flowing.replace_with(total, but=builder.created)
@@ -99,7 +97,7 @@ def differentiate(program: Program, *, wrt: str | Sequence[str] = "", loss: str 
 
     It is that of `loss`. Without one, it starts from the program's own seed gradients, or else from its only output.
     """
-    _read_each_parameter_once(program)
+    hoist_parameters(program)
     sources = {name: _variable(program, name) for name in _names(wrt) or trainable_parameters(program)}
     if not loss and not _seeds(program):
         if len(program.output_names) != 1:
@@ -139,13 +137,3 @@ def build_gradients(program: Program, sources: Mapping[str, Value], loss: Value 
     for name, gradient in gradients.items():
         gradient.name = gradient_name(name)
     return gradients
-
-
-def _read_each_parameter_once(program: Program) -> None:
-    first: dict[str, Op] = {}
-    for op in [op for op in program.body.walk() if op.definition is PARAMETER]:
-        if first.setdefault(op["name"], op) is not op:
-            op.result.replace_with(first[op["name"]].result)
-            op.erase()
-        elif op.block is not program.body:
-            program.body.insert(op, before=next(iter(program.body)))

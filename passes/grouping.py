@@ -21,8 +21,9 @@ from .sizing import SizeFacts
 if TYPE_CHECKING:
     import networkx
 
-ANCHORS = (Family.CONTRACTION, Family.WINDOW, Family.REDUCE, Family.SCAN, Family.SCATTER)
-_REREADING = (Family.CONTRACTION, Family.WINDOW)
+ANCHORS = (Family.CONTRACTION, Family.WINDOW, Family.REDUCE, Family.SCAN, Family.SCATTER, Family.SELECTION)
+_REREADING = (Family.CONTRACTION, Family.WINDOW, Family.SELECTION)
+_WITHOUT_EPILOGUE = (Family.SCATTER, Family.SELECTION)
 _ONE_TO_ONE = (prim.reshape, prim.transpose)
 # About what a GPU moves in the time that one more launch takes.
 _LAUNCH_BYTES = 1 << 20
@@ -107,7 +108,7 @@ class _Grouper:
     def fits(self, op: Op, group: Group) -> bool:
         inside = [x for x in op.operands if self.home.get(x) is group]
         anchor, frames = group.spine[0], {self.frame[x] for x in inside}
-        if len(group.spine) >= self.most_ops or len(frames) > 1 or anchor.definition.family is Family.SCATTER:
+        if len(group.spine) >= self.most_ops or len(frames) > 1 or anchor.definition.family in _WITHOUT_EPILOGUE:
             return False
         if op.definition in _ONE_TO_ONE:
             return len(inside[0].users) == 1

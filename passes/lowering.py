@@ -33,6 +33,20 @@ def lower_scatter(program: Program) -> None:
     rewrite(program, [scatter_onto_zeros])
 
 
+@pattern(prim.largest)
+def by_radix(x: Value, *, k: int) -> Value:
+    counts: list[Value] = []
+    for _ in range(prim.RADIX_PASSES):
+        counts.append(prim.radix_counts(x, counts, k=k))
+    return prim.compact(x, counts, prim.cumsum(prim.tie_counts(x, counts, k=k), axis=1), k=k)
+
+
+@register_pass("lower-selection")
+def lower_selection(program: Program) -> None:
+    """Find the largest elements by radix selection, which needs neither a sort nor the host."""
+    rewrite(program, [by_radix])
+
+
 @register_pass("split-reductions")
 def split_reductions(program: Program, *, longest: int = 1 << 16) -> None:
     """Reduce in two steps where a few programs would each have to go through more than `longest` elements."""

@@ -78,7 +78,8 @@ def erase_unused(ops: Iterable[Op]) -> list[Value]:
     stack, freed = list(ops), []
     while stack:
         op = stack.pop()
-        if op.block is not None and op.results and not op.symbols and not any(result.users for result in op.results):
+        is_needed = op.symbols or any(result.users for result in op.results) or op.has_effect
+        if op.block is not None and op.results and not is_needed:
             operands = op.reads()
             op.erase()
             freed += operands

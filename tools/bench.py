@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Callable
 
-from benchmarks import translate
+from benchmarks import compression, memory, translate
 
 
 def main() -> None:
@@ -12,7 +12,11 @@ def main() -> None:
     parser.add_argument("--paddle2", help="a Python that has Paddle 2.6.2")
     parser.add_argument("--paddle3", help="a Python that has Paddle 3.3.1")
     options = parser.parse_args()
-    parts: dict[str, Callable[[], None]] = {"translate": lambda: translate.run(options.paddle3)}
+    parts: dict[str, Callable[[], None]] = {
+        "translate": lambda: translate.run(options.paddle3),
+        "memory": memory.run,
+        "compression": compression.run,
+    }
     if unknown := set(options.parts) - set(parts):
         parser.error(f"there is no benchmark {min(unknown)}; choose from {', '.join(parts)}")
     for name in options.parts or parts:

@@ -9,6 +9,7 @@ from ..ir import pd
 from ..ir.builtin import PARAMETER
 from ..ir.core import Location, Value
 from ..ir.errors import IrtoolError
+from ..ir.names import gradient_name
 from ..ir.opdef import as_tuple, current_builder
 from ..ir.types import TensorType
 from ..ir.verifier import MALFORMED
@@ -194,6 +195,8 @@ class RootScope(Scope):
         self.root, self.has_0d = self, has_0d
         self.blocks, self._stored, self._builder = blocks, stored, current_builder()
         self._bound: set[Value] = set()
+        updated = (name for op in blocks[0].ops for name in op.inputs.get("Param", ()))
+        self._unmarked = {gradient_name(name): name for name in updated}
         self.parameters: dict[str, Value] = {}
         self.draws: collections.Counter[str] = collections.Counter()
         self.reversed_types = {forward_type(op.type) for op in blocks[0].ops}
@@ -201,6 +204,8 @@ class RootScope(Scope):
 
     def _store(self, name: str, content: Content) -> None:
         if isinstance(content, LodTensor):
+            if (owner := self._unmarked.pop(name, None)) is not None:
+                content = LodTensor(pd.gradient(content.data, parameter=owner), content.levels)
             if content.data in self._bound:  # each variable needs a value of its own to be fetched by
                 content = LodTensor(pd.assign(content.data), content.levels)
             self._bound.add(content.data)

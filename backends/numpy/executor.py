@@ -7,9 +7,11 @@ import numpy as np
 
 from ...ir.builtin import FUSION, PARAMETER
 from ...ir.core import Op, Value
+from ...ir.opdef import Family, as_tuple
 from ...ir.program import Program
 from ...ir.reference import evaluate
 from ...ir.types import Array
+from ..collectives import world
 from ..walker import Store, Walker
 from .fast_paths import FAST_PATHS
 
@@ -34,6 +36,8 @@ class NumpyExecutor(Walker[Array]):
     def execute(self, op: Op, arguments: dict[str, Any]) -> Sequence[Array]:
         if op.definition is PARAMETER:
             return [(self._weights if op["name"] in self._weights else self._store)[op["name"]]]
+        if op.definition.family is Family.COLLECTIVE:
+            return world().run(op, as_tuple(arguments[op.definition.parameters[0]]))
         if op.definition is FUSION:
             return self.run_block(op.regions[0], arguments["inputs"])
         return evaluate(

@@ -1,8 +1,11 @@
 """An NVIDIA GPU as a device, through the driver's C API. It needs neither torch nor a C compiler."""
 
+import contextlib
 import ctypes
+import os
+import types
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any
 
@@ -11,7 +14,7 @@ import numpy as np
 from ...ir.errors import IrtoolError
 from ...ir.types import Array
 from .compiler import Binary, Target, compile_kernels
-from .device import POINTER_ALIGNMENT, Launch
+from .device import POINTER_ALIGNMENT, Launch, Span
 from .kernel import Kernel
 
 _HANDLE, _OUT = c_void_p, POINTER(c_void_p)
@@ -50,7 +53,7 @@ _OLDEST_CAPABILITY = 80
 
 
 def find_gpu(library: str = "libcuda.so.1") -> "Gpu | None":
-    """The first visible GPU, or `None` if the machine has no driver or the driver has no device."""
+    """This process's GPU, or `None` if the machine has no driver or the driver has no device."""
     try:
         driver = ctypes.CDLL(library)
     except OSError:
@@ -68,7 +71,8 @@ class Gpu:
         self._driver = driver
         self._functions: dict[str, tuple[c_void_p, Binary]] = {}
         self._check("cuInit", 0)
-        self._check("cuDeviceGet", byref(device := c_int()), 0)
+        self._ordinal = int(os.environ.get("LOCAL_RANK", "0"))  # torchrun gives each rank of a machine its own
+        self._check("cuDeviceGet", byref(device := c_int()), self._ordinal)
         self._check("cuDeviceGetName", name := ctypes.create_string_buffer(256), len(name), device)
 
         def attribute(code: int) -> int:
@@ -142,6 +146,14 @@ class Gpu:
             self._call("cuMemsetD8Async", launch.writes[0][0], 0, launch.writes[0][1], self._stream)
         if grid[0]:
             self._call("cuLaunchKernel", function, *grid, *block, binary.shared_bytes, self._stream, parameters, None)
+
+    @contextlib.contextmanager
+    def lent_to(self, torch: Any, spans: Sequence[Span]) -> Iterator[list[Any]]:
+        if not torch.cuda.is_available():
+            raise IrtoolError("collectives on a GPU need a build of torch with CUDA")
+        interfaces = ({"shape": (n,), "typestr": "|u1", "data": (at, False), "version": 2} for at, n in spans)
+        with torch.cuda.device(self._ordinal), torch.cuda.stream(torch.cuda.ExternalStream(self._stream.value)):
+            yield [torch.as_tensor(types.SimpleNamespace(__cuda_array_interface__=each)) for each in interfaces]
 
     def capture(self, launches: Sequence[Launch]) -> Callable[[], None]:
         graph = c_void_p()

@@ -1,7 +1,8 @@
 """What the executor needs of the thing that runs kernels."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol, TypeAlias
+from contextlib import AbstractContextManager
+from typing import Any, Protocol, TypeAlias
 
 import attrs
 
@@ -41,3 +42,5 @@ class Device(Protocol):
     def copy(self, target: int, source: int, nbytes: int) -> None: ...
     def launch(self, launch: Launch) -> None: ...
     def capture(self, launches: Sequence[Launch]) -> Callable[[], None]: ...
+    def lent_to(self, torch: Any, spans: Sequence[Span]) -> AbstractContextManager[list[Any]]:
+        """Each span as a torch tensor of bytes. What torch does to them comes in order with the rest."""

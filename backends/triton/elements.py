@@ -91,6 +91,8 @@ class Elements(Writer):
     def pointwise(self, op: Op, index: Index, operand: Callable[[Value], str]) -> str:
         if op.definition is prim.cast:
             return self.let(cast_text(operand(op["x"]), op["dtype"]))
+        if op.definition is prim.bitcast:
+            return self.let(f"tl.cast({operand(op['x'])}, {type_text(op['dtype'])}, bitcast=True)")
         dtype = op.operands[-1].dtype
         operands = [operand(x) if isinstance(x, Value) else self.scalar(x, dtype) for x in op.arguments.values()]
         if op.definition in (prim.floordiv, prim.mod):

@@ -13,6 +13,7 @@ from ...ir import prim
 from ...ir.builtin import FUSION, PARAMETER, SET_PARAMETER, YIELD
 from ...ir.core import Op, Value, map_arguments
 from ...ir.errors import IrtoolError
+from ...ir.opdef import Family, as_tuple
 from ...ir.program import Program
 from ...ir.reference import evaluate
 from ...ir.types import Array
@@ -20,6 +21,7 @@ from ...passes.buffers import stored_results
 from ..walker import Walker
 from .codegen import distinct_kernels
 from .device import ALIGNMENT, POINTER_ALIGNMENT, Device, Launch
+from .exchange import exchange
 from .kernel import KernelCall
 from .memory import Allocation, Buffer, DeviceStore, Pool
 
@@ -45,7 +47,7 @@ def host_ops(program: Program) -> list[Op]:
     """The ops of a fused program that compute on the CPU."""
     fused = {inner for op in program.body.walk() if op.definition is FUSION for inner in op.regions[0]}
     ops = (op for op in program.body.walk() if op not in fused and not op.regions)
-    return [op for op in ops if op.results and op.definition not in _NEEDS_NO_DATA]
+    return [op for op in ops if op.results and op.definition not in _NEEDS_NO_DATA and not op.has_effect]
 
 
 def arena_layout(program: Program, nbytes: Callable[[Value], int]) -> tuple[dict[Value, int], int]:
@@ -158,6 +160,8 @@ class TritonExecutor(Walker[Buffer]):
             return [attrs.evolve(arguments["x"], shape=arguments["shape"])]
         if op.definition is FUSION:
             return self._launch(op, arguments["inputs"])
+        if op.definition.family is Family.COLLECTIVE:
+            return exchange(op, as_tuple(arguments[op.definition.parameters[0]]), self._device, self._pool)
         arguments = map_arguments(arguments, lambda leaf: self.to_host(leaf) if isinstance(leaf, Buffer) else leaf)
         results = evaluate(op.definition, arguments, [result.dtype for result in op.results])
         return [Buffer.holding(array, self._device, self._pool) for array in results]

@@ -1,11 +1,13 @@
 """Triton's interpreter as a device."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from ...ir.types import Array
-from .device import Launch
+from .device import Launch, Span
 from .kernel import Kernel
 from .tiles import interpreter_tiles
 from .workers import Worker
@@ -50,6 +52,15 @@ class Interpreter:
             self.worker.call("write", launch.writes[0][0], bytes(launch.writes[0][1]))
         integers = (*launch.sizes, *tiles.blocks)
         self.worker.call("launch", kernel, programs, launch.pointers, integers, launch.reads, launch.writes)
+
+    @contextlib.contextmanager
+    def lent_to(self, torch: Any, spans: Sequence[Span]) -> Iterator[list[Any]]:
+        arrays = [np.empty(nbytes, "uint8") for _, nbytes in spans]
+        for (address, _), array in zip(spans, arrays):
+            self.download(address, array)
+        yield list(map(torch.from_numpy, arrays))
+        for (address, _), array in zip(spans, arrays):
+            self.upload(address, array)
 
     def capture(self, launches: Sequence[Launch]) -> Callable[[], None]:
         def replay() -> None:

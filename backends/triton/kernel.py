@@ -18,6 +18,7 @@ class Template(enum.Enum):
     ROWS = ("BLOCK_X", "BLOCK_R")  # rows, and the elements reduced in each
     WINDOW = ("BLOCK_M", "BLOCK_N")  # pixels, channels
     DOT = ("BLOCK_M", "BLOCK_N", "BLOCK_K")  # batch, then as in a matrix product
+    FIXED = ()  # programs, whose blocks are part of the source
     BATCH = ("ELEMENTS",)  # many pointwise and row kernels, whose pointers are in a table
 
 
@@ -50,6 +51,8 @@ class Kernel:
 
     def programs(self, extents: tuple[int, ...], tiles: Tiles) -> int:
         """The size of the grid, which has one axis."""
+        if self.template is Template.FIXED:
+            return extents[0]
         if self.template is Template.BATCH:
             return sum(count * -(-rows // -(-tiles.blocks[0] // width)) for count, rows, width in self.members)
         spread = extents if self.template in (Template.POINTWISE, Template.WINDOW) else extents[:-1]

@@ -66,6 +66,8 @@ def _least_padded(extent: int, blocks: tuple[int, ...]) -> int:
 
 
 def interpreter_tiles(kernel: Kernel, extents: tuple[int, ...]) -> Tiles:
+    if kernel.template is Template.FIXED:
+        return Tiles(())
     if kernel.template is Template.BATCH:
         return Tiles((_fitted(max(rows * width for _, rows, width in kernel.members), 1, _INTERPRETED_ELEMENTS >> 4),))
     if kernel.template is Template.POINTWISE:

@@ -13,6 +13,7 @@ from .creation import *
 from .cross_entropy import *
 from .decoding import *
 from .diagonals import *
+from .distributed import *
 from .elementwise import *
 from .indexing import *
 from .linalg import *

@@ -4,11 +4,13 @@ Operands are never converted implicitly. Where two symbolic sizes must be equal 
 building the op also builds a `prim.require`, which is checked when the program runs.
 """
 
+from .collective import *
 from .contraction import *
 from .pointwise import *
 from .reduce import *
 from .requirements import *
 from .scatter import *
+from .selection import *
 from .sorting import *
 from .sources import *
 from .views import *

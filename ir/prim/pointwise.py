@@ -72,6 +72,14 @@ def cast(x: Value, *, dtype: DType) -> TensorType:
 
 
 @primitive(Family.POINTWISE)
+def bitcast(x: Value, *, dtype: DType) -> TensorType:
+    """The same bits, as float32 for int32 or the other way round."""
+    if {x.dtype, dtype} != {DType.f32, DType.i32}:
+        raise IrtoolError(f"cannot read the bits of {x.type} as {dtype}")
+    return TensorType(dtype, x.shape)
+
+
+@primitive(Family.POINTWISE)
 def where(condition: Value, x: Operand, y: Operand) -> TensorType:
     check_dtype("the condition of where", condition.dtype, frozenset({DType.bool}))
     chosen = _common_type("where", ANY, x, y)

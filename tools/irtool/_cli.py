@@ -164,6 +164,7 @@ _state = click.option(
     type=_PATH,
     help="Values of variables: .npz, .pdparams, .pdopt or an earlier output. Repeatable.",
 )
+_sharding = click.option("--sharding", type=_PATH, help="A JSON file that says how variables are split over a mesh.")
 _seed = click.option("--seed", type=int, help="The seed of all random numbers.  [default: 0]")
 
 
@@ -176,11 +177,13 @@ _seed = click.option("--seed", type=int, help="The seed of all random numbers.  
 @click.option("-o", "--output", type=_PATH, required=True, help="The .npz file for STEP/FETCH and final/VARIABLE.")
 @click.option("--fetch", multiple=True, metavar="NAME", help="Keep this variable from each step. Repeatable.")
 @click.option("--save-every", type=click.IntRange(1), metavar="N", help="Also write the output after every N steps.")
+@_sharding
+@click.option("--timeout", type=click.FloatRange(1), default=300, show_default=True, help="Seconds to wait for a rank.")
 @_seed
 @_backend
 @_precision
 def train(**options: Any) -> None:
-    """Run the training program MAIN once for each step of the inputs."""
+    """Run the training program MAIN once for each step of the inputs. Under torchrun, the ranks share the work."""
     from . import _training_commands
 
     _training_commands.train(**options)
@@ -190,12 +193,16 @@ def train(**options: Any) -> None:
 @click.argument("startup", type=_PATH)
 @_state
 @click.option("-o", "--output", type=_PATH, required=True, help="The .npz file to write.")
+@_sharding
+@click.option("--rank", type=int, help="Make only what this rank holds under --sharding.")
 @_seed
 @_backend
 def init(**options: Any) -> None:
     """Give every variable of the startup program STARTUP its first value."""
     from . import _training_commands
 
+    if (options["sharding"] is None) != (options["rank"] is None):
+        raise click.UsageError("--sharding and --rank go together")
     _training_commands.init(**options)
 
 

@@ -1,13 +1,39 @@
 """Building, initialising and running training programs. What `__all__` lists is public."""
 
+from ..ir.mesh import DistAttr, Mesh
 from ._checkpoints import load_state, save_state
+from ._dist_tensor import DistTensor
 from ._graph import Graph, Variable
 from ._initializers import Assign, Constant, Kaiming, Normal, TruncatedNormal, Uniform, Xavier
 from ._optimizers import SGD, Adagrad, Adam, AdamW, Group, Lamb, Momentum, RMSProp
+from ._sharding import Sharding
 from ._startup import initialize
 from ._trainer import Trainer
 
 __all__ = [
-    "SGD", "Adagrad", "Adam", "AdamW", "Assign", "Constant", "Graph", "Group", "Kaiming", "Lamb", "Momentum", "Normal",
-    "RMSProp", "Trainer", "TruncatedNormal", "Uniform", "Variable", "Xavier", "initialize", "load_state", "save_state",
+    "SGD",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Assign",
+    "Constant",
+    "DistAttr",
+    "DistTensor",
+    "Graph",
+    "Group",
+    "Kaiming",
+    "Lamb",
+    "Mesh",
+    "Momentum",
+    "Normal",
+    "RMSProp",
+    "Sharding",
+    "Trainer",
+    "TruncatedNormal",
+    "Uniform",
+    "Variable",
+    "Xavier",
+    "initialize",
+    "load_state",
+    "save_state",
 ]  # fmt: skip

@@ -13,6 +13,7 @@ from ..ir.names import SEED, stream_of
 from ..ir.opdef import Builder
 from ..ir.rebuild import rebuild
 from ..ir.types import FLOATS
+from ..passes.cleanup import hoist_parameters
 from ..passes.gradients import build_gradients, trainable_parameters
 from ._initializers import Constant, Initializer, Xavier
 from ._optimizers import Group, Optimizer
@@ -40,6 +41,7 @@ class Graph:
 
     def __init__(self, program: Program | None = None, *, seed: int = 0) -> None:
         self.program = Program.build({}, dict) if program is None else rebuild(program)
+        hoist_parameters(self.program)
         self.startup = Program.build({}, dict)
         self.startup.weights[SEED] = seed_array(seed)
         with self.startup.builder(before=self.startup.body.terminator):
@@ -167,6 +169,9 @@ class Graph:
             gradients = build_gradients(self.program, {name: self._values[name] for name in names}, loss)
             if not gradients:
                 raise IrtoolError("the loss depends on no trainable variable")
+            for name, gradient in gradients.items():
+                gradients[name] = pd.gradient(gradient, parameter=name)
+                gradients[name].name, gradient.name = gradient.name, None
             for name, gradient in _clipped(gradients, clip_norm).items():
                 variable, (number, group) = self.lookup(name), settings.get(name, plain)
                 if l2 := variable.l2 if group.l2 is None else group.l2:

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from ..backends.build import Backend
+from ..backends.collectives import world
 from ..ir import IrtoolError, Program, TensorType, prim
 from ..ir.names import SEED
 from ..ir.rebuild import rebuild
 from ..ir.types import Array, format_shape
 from ..passes.lazy_init import Window, lazy_init, output_windows, startup_of
+from ._sharding import Sharding
 
 # NumPy holds each step of a random draw in memory, so it takes a variable in pieces. A kernel holds none.
 _ELEMENTS_AT_ONCE = {"numpy": 1 << 20, "triton": 1 << 28}
@@ -24,13 +26,29 @@ def whole(name: str, shape: tuple[int, ...]) -> Window:
 
 
 def initialize(
-    startup: Program, state: Mapping[str, Any] | None = None, *, seed: int | None = None, backend: str = "numpy"
+    startup: Program,
+    state: Mapping[str, Any] | None = None,
+    *,
+    seed: int | None = None,
+    backend: str = "numpy",
+    sharding: Sharding | None = None,
+    rank: int | None = None,
 ) -> dict[str, Array]:
     """Every variable of a startup program. Those in `state` keep their values, and their initialisers do not run.
 
-    A drawn value depends only on the seed and on the name and shape of its variable.
+    A drawn value depends only on the seed and on the name and shape of its variable. With `sharding`, only the part
+    that `rank` holds is made; by default that is the rank of this process.
     """
-    return dict(materialize(startup, state or {}, seed, backend))
+    return dict(materialize(startup, state or {}, seed, backend, part_of(startup, state or {}, sharding, rank)))
+
+
+def part_of(startup: Program, state: Mapping[str, Any], sharding: Sharding | None, rank: int | None) -> Part:
+    if sharding is None:
+        return whole
+    shapes = {name: np.shape(array) for name, array in state.items()}
+    sharding._check(shapes | {name: value.shape for name, value in (startup.parameters | startup.updates).items()})
+    sharding.mesh.coordinates(own := world().rank if rank is None else rank)
+    return lambda name, shape: sharding._attr(name, len(shape)).window(shape, own)
 
 
 def fitted(name: str, given: Any, type: TensorType) -> Array:
@@ -39,14 +57,14 @@ def fitted(name: str, given: Any, type: TensorType) -> Array:
         raise IrtoolError(
             f"the variable '{name}' must be {type}, but is given as {array.dtype}{format_shape(array.shape)}"
         )
-    return np.asarray(array, type.dtype.value).reshape(_shape(type))
+    return np.asarray(array, type.dtype.value).reshape(shape_of(type))
 
 
 def seed_array(seed: int) -> Array:
     return np.array(seed % 2**64, "uint64").astype("int64")
 
 
-def _shape(type: TensorType) -> tuple[int, ...]:
+def shape_of(type: TensorType) -> tuple[int, ...]:
     return tuple(prim.static(size, "the shape of a variable") for size in type.shape)
 
 
@@ -68,9 +86,9 @@ def materialize(
     for name, array in given.items():
         array = np.asarray(array)
         index: Any = (*(slice(each.start, each.stop) for each in part(name, array.shape)), ...)
-        yield name, array[index]
+        yield name, array if part is whole else np.array(array[index])
     lazy_init(startup)
-    windows = {name: part(name, _shape(value.type)) for name, value in startup.updates.items()}
+    windows = {name: part(name, shape_of(value.type)) for name, value in startup.updates.items()}
     Backend(backend)  # a wrong name is refused even if there is nothing to run
     limit = _ELEMENTS_AT_ONCE[backend]
     for names in _batches(windows, limit):

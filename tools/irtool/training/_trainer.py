@@ -1,6 +1,6 @@
 """Runs a training program step by step, and keeps its variables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,11 @@ from ..ir import IrtoolError, Program
 from ..ir.names import SEED, gradient_of
 from ..ir.rebuild import rebuild
 from ..ir.types import Array
-from ..passes.cleanup import eliminate_dead_code
+from ..passes.cleanup import eliminate_dead_code, hoist_parameters
 from ..passes.gradients import aggregate_gradients
-from ._startup import fitted, materialize, seed_array
+from ._layouts import choose_layout
+from ._sharding import Sharding
+from ._startup import fitted, materialize, seed_array, shape_of
 
 
 class Trainer:
@@ -22,6 +24,9 @@ class Trainer:
 
     `fetch` names what a step returns; a gradient that the program lacks is built. By default the backend is Triton
     if a variable was placed on a GPU, and otherwise NumPy.
+
+    Under torchrun, every rank gives the same arguments and whole batches, and gets whole results. The ranks are
+    replicas that split each batch, or with `sharding` they split the variables too.
     """
 
     def __init__(
@@ -34,69 +39,76 @@ class Trainer:
         seed: int | None = None,
         backend: str | None = None,
         precision: str = "fp32",
+        sharding: Sharding | None = None,
     ) -> None:
         self._program, self._fetch = rebuild(program), [fetch] if isinstance(fetch, str) else list(fetch)
         self._types = {name: value.type for name, value in (program.parameters | program.updates).items()}
         is_on_gpu = any(value.op and value.op["placement"].startswith("cuda") for value in program.parameters.values())
         self._backend = Backend(backend := backend or ("triton" if is_on_gpu else "numpy"), precision)
-        self._models: dict[frozenset[str], Model] = {}
-        weights, state = self._program.weights, dict(state or {})
+        hoist_parameters(self._program)
+        self._layout = choose_layout(self._program, sharding)
+        self._models: dict[Hashable, tuple[Program, Model]] = {}
+        weights, state = self._program.weights, self._layout.own_state(state or {})
         values = {name: weights[name] for name in weights if name not in state}
         values |= {SEED: seed_array(seed)} if seed is not None and SEED in self._types else {}
         values |= state
-        if startup is not None:
-            eliminate_dead_code(startup := rebuild(startup))  # what it only declares may be of no use to this program
-            values = dict(materialize(startup, values, seed, backend))
-        for name in program.parameters:
-            if name not in values:
-                raise IrtoolError(
-                    f"nothing initialises the variable '{name}'; give it in the state or a startup program"
-                )
-        live = {name: fitted(name, values.pop(name), type) for name, type in self._types.items() if name in values}
-        self._idle: dict[str, Array] = values
-        for name, array in live.items():
-            self._backend.store[name] = np.array(array) if name in state else array
-            if name in state and name in weights.shared:
-                weights.shared[name](array)
+        values |= {name: fitted(name, values[name], self._types[name]) for name in values.keys() & self._types.keys()}
+        for name in weights.shared.keys() & state.keys():
+            weights.shared[name](values[name])
+        eliminate_dead_code(startup := rebuild(startup or Program.build({}, dict)))  # it may declare what is not used
+        for name, value in startup.updates.items():
+            if name in self._types and name not in values:
+                fitted(name, np.broadcast_to(np.zeros((), value.dtype.value), shape_of(value.type)), self._types[name])
+        if lacking := [name for name in program.parameters if name not in values and name not in startup.updates]:
+            raise IrtoolError(f"nothing initialises the variable '{lacking[0]}'; give it in the state or in a startup")
+        self._idle: dict[str, Array] = {}
+        for name, array in materialize(startup, values, seed, backend, self._layout.part):
+            if name not in self._types:
+                self._idle[name] = array
+                continue
+            array = array.reshape(tuple(map(len, self._layout.part(name, shape_of(self._types[name])))))
+            self._backend.store[name] = np.array(array) if name in state or sharding else array
         self._changing = set(program.updates)
+        self._layout.start(self._backend.store)
 
     def step(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
         """Run the program once. A step that fails changes nothing.
 
         Besides its inputs, `feeds` may give a variable a new value, and may give `v@GRAD` as the seed gradient of `v`.
         """
-        store, weights = self._backend.store, self._program.weights
+        store, weights, layout = self._backend.store, self._program.weights, self._layout
         assigned = {name: fitted(name, feeds[name], self._types[name]) for name in feeds if name in self._types}
-        inputs = {name: array for name, array in feeds.items() if name not in assigned}
-        model = self._model(frozenset(filter(None, map(gradient_of, inputs))))
+        inputs = {name: np.asarray(array) for name, array in feeds.items() if name not in assigned}
+        seeded = frozenset(filter(None, map(gradient_of, inputs)))
+        if (key := (seeded, layout.variant(inputs, assigned))) not in self._models:
+            aggregate_gradients(program := rebuild(self._program), supplied=sorted(seeded))
+            if self._fetch:
+                select_outputs(program, self._fetch)
+            self._models[key] = program, self._backend.model(layout.own_program(program, inputs))
+        program, model = self._models[key]
+        own = layout.own_inputs(program, inputs, store)
         for name in weights.shared.keys() & self._types.keys():
-            store[name] = weights.checked(name, self._types[name])
+            store[name] = layout.cut(name, weights.checked(name, self._types[name]))
         before = {name: store[name] for name in assigned if name in store}
         try:
             for name, array in assigned.items():
-                store[name] = np.array(array)
-            results = model(inputs)
+                store[name] = np.array(layout.cut(name, array))
+            results = model(own)
         except BaseException:
             for name, array in before.items():
                 store[name] = array
             raise
-        for name, array in {
-            name: store[name] for name in weights.shared if name in self._changing | assigned.keys()
-        }.items():
+        changed = [name for name in weights.shared if name in self._changing or name in assigned]
+        for name, array in [(name, layout.joined(name, store[name])) for name in changed]:
             weights.shared[name](array)
-        return results
+        return layout.finish(program, results)
 
     def state(self) -> dict[str, Array]:
-        """A copy of every variable. A trainer that is given it goes on exactly as this one would."""
-        store, weights = self._backend.store, self._program.weights
-        live = {name: weights[name] if name in weights.shared else store[name] for name in self._types if name in store}
-        return {name: np.array(array) for name, array in (self._idle | live).items()}
+        """A copy of every variable, whole. A trainer that is given it goes on exactly as this one would."""
+        return {name: np.array(array) for name, array in self._variables()}
 
-    def _model(self, seeded: frozenset[str]) -> Model:
-        if seeded not in self._models:
-            program = rebuild(self._program)
-            aggregate_gradients(program, supplied=sorted(seeded))
-            if self._fetch:
-                select_outputs(program, self._fetch)
-            self._models[seeded] = self._backend.model(program)
-        return self._models[seeded]
+    def _variables(self) -> Iterator[tuple[str, Array]]:
+        store, weights = self._backend.store, self._program.weights
+        yield from self._idle.items()
+        for name in filter(store.__contains__, self._types):
+            yield from [(name, weights[name])] if name in weights.shared else self._layout.saved(name, store[name])
