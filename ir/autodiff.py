@@ -17,23 +17,27 @@ from .errors import IrtoolError
 from .opdef import Builder, Family, OpDef, as_tuple, composite, current_builder, detached
 from .pd._segments import as_size
 from .rebuild import replay
+from .sizes import maximum
 from .types import FLOATS, DType
 
 Gradients = Sequence[Value | None]
 Terms = Iterable[tuple[Value, Value]]
+Names = frozenset[str]
 _SUFFIX = "_grad"
 
 
 def backpropagate(
-    ops: Sequence[Op], seeds: Terms, sources: Iterable[Value], *, relocate: bool = False
+    ops: Sequence[Op], seeds: Terms, sources: Iterable[Value], *, relocate: bool = False, constants: Names = frozenset()
 ) -> dict[Value, Value]:
     """Build the gradient of each value that lies between `sources` and the values that `seeds` give gradients for.
 
-    With `relocate`, each new op takes the location of the op that it reverses.
+    With `relocate`, each new op takes the location of the op that it reverses. No gradient flows back through the
+    legacy variables in `constants`.
     """
     active = {source for source in sources if source.dtype in FLOATS}
     for op in ops:
-        if not active.isdisjoint(op.reads()):
+        is_constant = op.location and op.location.variables and constants.issuperset(op.location.variables)
+        if not is_constant and not active.isdisjoint(op.reads()):
             active.update(result for result in op.results if result.dtype in FLOATS)
     gradients: dict[Value, Value] = {}
 
@@ -48,7 +52,7 @@ def backpropagate(
         given = [gradients.get(result) for result in op.results]
         if any(given) and (wanted := [value for value in op.reads() if value in active]):
             builder.location = op.location if relocate else builder.location
-            accumulate(_reverse(op, given, wanted))
+            accumulate(_reverse(op, given, wanted, constants))
     return gradients
 
 
@@ -60,6 +64,17 @@ def zeros_like(value: Value) -> Value:
 def typed_like(x: Value, y: Value) -> Value:
     """`x`, which must have the dtype and the shape of `y` when the program runs."""
     return prim.conform(x, y.type)
+
+
+@composite
+def resized_like(x: Value, y: Value) -> Value:
+    """`x`, cut or padded with zeros at the end of each axis to the shape of `y`."""
+    for axis, (own, size) in enumerate(zip(x.shape, y.shape, strict=True)):
+        if own != size:
+            x = prim.slice(
+                prim.pad(x, axis=axis, before=0, after=maximum(size - own, 0)), axis=axis, start=0, size=size
+            )
+    return x
 
 
 def find_definition(name: str) -> OpDef[..., Any] | None:
@@ -98,9 +113,9 @@ def _values(arguments: Mapping[str, Any]) -> list[Value]:
     return [leaf for leaf in leaves(tuple(arguments.values())) if isinstance(leaf, Value)]
 
 
-def _reverse(op: Op, given: Gradients, wanted: Sequence[Value]) -> Terms:
+def _reverse(op: Op, given: Gradients, wanted: Sequence[Value], constants: Names) -> Terms:
     if op.definition in _CONTROL_FLOW:
-        return _CONTROL_FLOW[op.definition](op, given, wanted)
+        return _CONTROL_FLOW[op.definition](op, given, wanted, constants)
     if op.definition.family is Family.COMPOSITE and (reverse := find_definition(op.name + _SUFFIX)):
         wrt = tuple(place for place, operand in enumerate(op.operands) if operand in wanted)
         terms = current_builder().apply(reverse, op.arguments | {"out_grad": tuple(given), "wrt": wrt})
@@ -124,31 +139,31 @@ def _by_rule(op: Op, given: Gradients, wanted: Sequence[Value]) -> Terms:
 
 
 def _reverse_region(
-    region: Block, arguments: Sequence[Value], given: Gradients, wanted: Sequence[Value]
+    region: Block, arguments: Sequence[Value], given: Gradients, wanted: Sequence[Value], constants: Names
 ) -> list[Value]:
     """Run the region again here, and give the gradient of each of `wanted`."""
     created = current_builder().created
     first = len(created)
     seeds = [(output, g) for output, g in zip(replay(region, *arguments), given) if g]
-    found = backpropagate(created[first:], seeds, wanted)
+    found = backpropagate(created[first:], seeds, wanted, constants=constants)
     return [found.get(value) or zeros_like(value) for value in wanted]
 
 
-def _reverse_fusion(op: Op, given: Gradients, wanted: Sequence[Value]) -> Terms:
-    return zip(wanted, _reverse_region(op.regions[0], op["inputs"], given, wanted))
+def _reverse_fusion(op: Op, given: Gradients, wanted: Sequence[Value], constants: Names) -> Terms:
+    return zip(wanted, _reverse_region(op.regions[0], op["inputs"], given, wanted, constants))
 
 
-def _reverse_if(op: Op, given: Gradients, wanted: Sequence[Value]) -> Terms:
+def _reverse_if(op: Op, given: Gradients, wanted: Sequence[Value], constants: Names) -> Terms:
     then, otherwise = op.regions
     terms = if_else(
         op["condition"],
-        lambda: _reverse_region(then, (), given, wanted),
-        lambda: _reverse_region(otherwise, (), given, wanted),
+        lambda: _reverse_region(then, (), given, wanted, constants),
+        lambda: _reverse_region(otherwise, (), given, wanted, constants),
     )
     return zip(wanted, terms)
 
 
-def _reverse_scan(op: Op, given: Gradients, wanted: Sequence[Value]) -> Terms:
+def _reverse_scan(op: Op, given: Gradients, wanted: Sequence[Value], constants: Names) -> Terms:
     """One scan keeps what each step started from, and another goes back through the steps."""
     (region,), carried, xs, count = op.regions, op["carried"], op["xs"], len(op["carried"])
     inside = {value for inner in region for value in inner.reads()}
@@ -164,7 +179,7 @@ def _reverse_scan(op: Op, given: Gradients, wanted: Sequence[Value]) -> Terms:
         step = [next(take) for _ in region.arguments]
         seeds.update(zip(seeded, take))
         sources = [*(step[place] for place in floats), *outer, *(step[count + place] for place in rows)]
-        terms = _reverse_region(region, step, [seeds.get(place) for place in range(len(given))], sources)
+        terms = _reverse_region(region, step, [seeds.get(place) for place in range(len(given))], sources, constants)
         for place, total in enumerate(totals, len(floats)):
             terms[place] += total
         return terms
@@ -175,7 +190,7 @@ def _reverse_scan(op: Op, given: Gradients, wanted: Sequence[Value]) -> Terms:
     return [(source, term) for source, term in zip(sources, terms) if source in wanted]
 
 
-def _reverse_while(op: Op, given: Gradients, wanted: Sequence[Value]) -> Terms:
+def _reverse_while(op: Op, given: Gradients, wanted: Sequence[Value], constants: Names) -> Terms:
     """Once its passes have been counted, a loop is a scan. A tensor that changes its shape is padded to its largest."""
     (region,), count = op.regions, len(op["carried"])
     varying = [(at, axis) for at, x in enumerate(op.results) for axis, size in enumerate(x.shape) if size in op.symbols]
@@ -207,10 +222,11 @@ def _reverse_while(op: Op, given: Gradients, wanted: Sequence[Value]) -> Terms:
     results = scan(padded(op["carried"]), [prim.iota(shape=(passes,), axis=0, dtype=DType.i64)], step)
     forward = created[first:]
     seeds = padded([g or result for g, result in zip(given, op.results)])
-    found = backpropagate(forward, [(x, seed) for x, seed, g in zip(results, seeds, given) if g], wanted)
+    terms = [(x, seed) for x, seed, g in zip(results, seeds, given) if g]
+    found = backpropagate(forward, terms, wanted, constants=constants)
     return [(value, found[value]) for value in dict.fromkeys(wanted) if value in found]
 
 
-_CONTROL_FLOW: dict[OpDef[..., Any], Callable[[Op, Gradients, Sequence[Value]], Terms]] = {
+_CONTROL_FLOW: dict[OpDef[..., Any], Callable[[Op, Gradients, Sequence[Value], Names], Terms]] = {
     FUSION: _reverse_fusion, IF: _reverse_if, SCAN: _reverse_scan, WHILE: _reverse_while,
 }  # fmt: skip

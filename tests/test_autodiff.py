@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from recorded import op_cases
 
 import irtool
-from irtool.ir import DType, IrtoolError, Program, TensorType, parse, prim
+from irtool.ir import DType, IrtoolError, Program, TensorType, parse, pd, prim
 from irtool.ir.autodiff import backpropagate, zeros_like
 from irtool.ir.derivatives import STRAIGHT_THROUGH
 from irtool.ir.opdef import current_builder
@@ -96,7 +96,7 @@ FLOAT_CASES = [
     case
     for case in op_cases()
     if any(x.dtype.kind == "f" for x in case.inputs.values())
-    and not any(each.name.removeprefix("pd.").encode() in case.data for each in STRAIGHT_THROUGH)
+    and not any(each.name.removeprefix("pd.").encode() in case.data for each in (*STRAIGHT_THROUGH, pd.share_data))
 ]
 
 

@@ -39,7 +39,7 @@ WRONG_IN_PADDLE = {
     "images.unpool3d.0": "the same",
     "updating.scatter.0": "the same",
     "images.spectral_norm.0": "it multiplies by the singular vectors element by element",
-    "losses.sigmoid_cross_entropy_with_logits.1": "it applies pos_weight to another term than the forward op does",
+    "sequence_layers.lstm.3": "no gradient passes through an identity activation",
     "updating.graph_send_recv.2": "it counts an extreme twice if its edge is given twice",
     "updating.graph_send_recv.3": "the same",
     "linalg.triangular_solve.0": "with a unit diagonal it gives a gradient to elements that are never read",
@@ -53,7 +53,6 @@ WRONG_IN_PADDLE = {
     "regions.deformable_conv_v1.1": "the same",
     "shapes.shuffle_channel.0": "it shuffles again instead of undoing the shuffle",
     "shapes.gather.0": "it drops all but one of a repeated index",
-    "training.softmax_with_cross_entropy.3": "it takes soft labels to sum to one",
     "updating.set_value.3": "it clamps an end of a reversed slice differently",
     "updating.set_value.10": "it misplaces the new axis",
 }
@@ -62,6 +61,7 @@ WRONG_IN_PADDLE = {
 @pytest.mark.parametrize("case", GRADIENTS, ids=lambda case: case.name)
 def test_backward_op_matches_paddle(case):
     actual, expected = irtool.build(parse(str(case.load())))(case.inputs), dict(case.expected)
+    actual = {name: x for name, x in actual.items() if not name.endswith(".lod")}
     slopes = dict(zip(actual, expected.pop("slopes"), strict=True))
     if case.name.removeprefix("gradients.") in WRONG_IN_PADDLE:
         differing = [name for name in actual if not np.allclose(actual[name], expected[name], atol=1e-4)]

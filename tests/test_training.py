@@ -41,15 +41,8 @@ def assert_moved_as_in_paddle(actual, name):
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("name", NAMES)
 def test_steps_match_paddle(command, name, backend):
-    command(
-        *flags(name),
-        "--fetch",
-        "mean_0.tmp_0" if "sparse" not in name else "mean_1.tmp_0",
-        "--backend",
-        backend,
-        "-o",
-        "out.npz",
-    )
+    (loss,) = (key[2:] for key in read(TRAINING / name / "expected.npz") if key.startswith("0/"))
+    command(*flags(name), "--fetch", loss, "--backend", backend, "-o", "out.npz")
     assert_moved_as_in_paddle(read("out.npz"), name)
 
 

@@ -14,14 +14,15 @@ from ..ir.program import Program
 from ..ir.sizes import Size, symbol
 from ..ir.types import DType, TensorType
 from . import rules  # noqa: F401 (fills RULES)
-from .desc import BlockDesc, VarDesc, decode_attribute, dtype_of
-from .gradients import find_rule
+from .desc import ARRAY, BlockDesc, VarDesc, decode_attribute, dtype_of
+from .gradients import backward_blocks, find_rule
 from .scope import INTERFACE, RootScope, dense
 from .variables import LodTensor, lod_names
 
 
 def check_supported(blocks: Sequence[BlockDesc]) -> None:
-    counts = collections.Counter(op.type for block in blocks for op in block.ops)
+    unrun = backward_blocks(blocks)
+    counts = collections.Counter(op.type for at, block in enumerate(blocks) if at not in unrun for op in block.ops)
     if missing := sorted(type for type in counts if not find_rule(type) and type not in INTERFACE):
         raise IrtoolError(f"unsupported op types: {', '.join(f'{type} ({counts[type]})' for type in missing)}")
 
@@ -117,4 +118,4 @@ def _unwritten(block: BlockDesc) -> list[str]:
         read = (name for names in op.inputs.values() for name in names if name not in written)
         inputs += [name for name in read if name in block.variables and not block.variables[name].persistable]
         written.update(name for names in op.outputs.values() for name in names)
-    return inputs
+    return [name for name in inputs if block.variables[name].kind != ARRAY]  # an array starts empty

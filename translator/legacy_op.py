@@ -32,7 +32,7 @@ _REQUIRED: Any = object()
 _HARMLESS = frozenset(
     """op_role op_role_var op_namescope op_callstack op_device with_quant_attr name is_test force_cpu place_type
     use_cudnn use_mkldnn use_onednn use_quantizer mkldnn_data_type onednn_data_type force_fp32_output use_addto
-    exhaustive_search workspace_size_MB x_data_format y_data_format deterministic inplace
+    exhaustive_search workspace_size_MB x_data_format y_data_format deterministic inplace grad_merge_cond_name
     Scale_in Scale_in_eltwise Scale_out Scale_weights Scale_x Scale_y scale_out scale_x scale_y
     fuse_alpha fuse_beta fuse_brelu_threshold
     out_threshold out_min out_max quantization_type skip_quant activation_bits weight_bits bit_length

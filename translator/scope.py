@@ -152,14 +152,15 @@ class Scope:
         slots = {slot: names for slot, names in desc.outputs.items() if slot not in rule.kept and names}
         written = tuple(name for slot, names in slots.items() if slot not in rule.unused for name in names)
         current_builder().location = Location(self.index, index, desc.type, written)
+        is_reversed = self is self.root and desc.type in self.root.reversed_types
+        before = self._contents(desc.inputs) if is_reversed else {}
         created = current_builder().created
-        first, contents = len(created), {}
+        first = len(created)
         try:
             outputs = rule.build(op)
         except MALFORMED as error:
             raise IrtoolError(f"an attribute or input is malformed ({error})") from error
         op.check_all_read()
-        built = created[first:]
         for slot, names in slots.items():
             if outputs.get(slot, ()) is None:
                 continue
@@ -167,17 +168,21 @@ class Scope:
             results = [unused] * len(names) if slot in rule.unused else as_tuple(outputs.get(slot))
             if len(results) != len(names):
                 raise IrtoolError(f"the output {slot} has {len(names)} variables, but the op gives {len(results)}")
-            contents[slot] = [
+            contents = [
                 op.with_shared_lod(self._ranked(name, result)) if isinstance(result, Value) else result
                 for name, result in zip(names, results)
             ]
-            for name, content in zip(names, contents[slot]):
+            for name, content in zip(names, contents):
                 if name != EMPTY:
                     self.write(name, content)
-        if self is self.root and desc.type in self.root.reversed_types:
-            forward = Forward(desc, op.read_slots, contents, built)
+        if is_reversed:
+            after = self._contents({slot: names for slot, names in desc.outputs.items() if names})
+            forward = Forward(desc, before, after, created[first:])
             for name in (name for names in (desc.inputs | desc.outputs).values() for name in names):
                 self.root.mentions[name].append(forward)
+
+    def _contents(self, slots: Mapping[str, Sequence[str]]) -> dict[str, list[Content]]:
+        return {slot: list(map(self.content, names)) for slot, names in slots.items()}
 
     def _ranked(self, name: str, value: Value) -> Value:
         is_vector = not self.root.has_0d and not value.rank and tuple(self.declared(name).dims) == (1,)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 
 import attrs
@@ -56,6 +57,16 @@ class Stack:
         index = pd.reshape(pd.cast(index, dtype=DType.i64), [1])
         needed = pd.scale(index, bias=1)
         return old._with_parts(_with_row(_grown(a, 0, needed), index, b) for a, b in zip(old.parts, new.parts))
+
+    def plus(self, other: Stack) -> Stack:
+        """The sums of their elements. Those that either lacks count as zeros."""
+        a, b = (
+            each._with_parts(_grown(part, 0, peer.length) for part in each.parts)
+            for each, peer in itertools.permutations(self._aligned(other))
+        )
+        return Stack(
+            pd.add(a.padded, b.padded), {axis: pd.maximum(x, b.extents[axis]) for axis, x in a.extents.items()}
+        )
 
     def taken(self, indices: Value) -> Stack:
         return self._with_parts(pd.gather(part, indices) for part in self.parts)

@@ -9,6 +9,7 @@ from ._table import derivative
 derivative(pd.sigmoid, x=lambda g, out, x: g * out * (1.0 - out))
 derivative(pd.softmax, x=lambda g, out, x, axis: out * (g - pd.sum(g * out, [axis], keepdim=True)))
 derivative(pd.log_softmax, x=lambda g, out, x, axis: g - prim.exp(out) * pd.sum(g, [axis], keepdim=True))
+derivative(pd.share_data)
 derivative(pd.lgamma, x=lambda g, out, x: g * pd.digamma(x))
 derivative(pd.erfinv, x=lambda g, out, x: g * prim.exp(out * out) * (math.sqrt(math.pi) / 2))
 derivative(

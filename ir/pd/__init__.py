@@ -17,10 +17,12 @@ from .distributed import *
 from .elementwise import *
 from .indexing import *
 from .linalg import *
+from .loss_scaling import *
 from .losses import *
 from .normalization import *
 from .optimizers import *
 from .patches import *
+from .path_losses import *
 from .pooling import *
 from .priors import *
 from .proposals import *

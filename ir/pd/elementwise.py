@@ -52,6 +52,7 @@ rsqrt = _unary("rsqrt", lambda x: 1.0 / prim.sqrt(x))
 reciprocal = _unary("reciprocal", lambda x: 1.0 / x)
 sign = _unary("sign", lambda x: prim.where(x > 0, 1, prim.where(x < 0, -1, x)))
 assign = _unary("assign", lambda x: x)
+share_data = _unary("share_data", lambda x: x)  # no gradient flows through it
 isnan = _unary("isnan", lambda x: prim.ne(x, x))
 isinf = _unary("isinf", lambda x: prim.eq(prim.abs(x), math.inf) if x.dtype in FLOATS else prim.ne(x, x))
 isfinite = _unary("isfinite", lambda x: prim.abs(x) < math.inf if x.dtype in FLOATS else prim.eq(x, x))

@@ -5,7 +5,10 @@ from collections.abc import Sequence
 from .. import prim
 from ..core import Value
 from ..opdef import composite
+from ..types import DType
 from ._common import check_choice, scalar, widened
+
+_MOST_IN_ONE_SUM = 16384
 
 
 def _number(value: Value | float, like: Value) -> Value:
@@ -42,6 +45,21 @@ def momentum(
     grad = grad + param * regularization_coeff if regularization_method else grad
     velocity = velocity * mu + grad
     return sgd(param, learning_rate, grad + velocity * mu if use_nesterov else velocity), velocity
+
+
+@composite
+def lars_momentum(
+    param: Value, grad: Value, velocity: Value, learning_rate: Value, *, mu: float, lars_coeff: float = 0.001,
+    lars_weight_decay: float = 0.0005, epsilon: float = 0.0, rescale_grad: float = 1.0,
+) -> tuple[Value, Value]:  # fmt: skip
+    """The rate adapts only for a parameter that decays."""
+    grad, rate = grad * rescale_grad, _number(learning_rate, param)
+    if lars_weight_decay > 0:
+        size, slope = prim.sqrt(_squared_length(param)), prim.sqrt(_squared_length(grad))
+        adapted = rate * lars_coeff * size / (slope + size * lars_weight_decay + epsilon)
+        rate = prim.where((size > 0) & (slope > 0), adapted, rate)
+    velocity = velocity * mu + rate * (grad + param * lars_weight_decay)
+    return param - velocity, velocity
 
 
 def _moments(grad: Value, first: Value, second: Value, beta1: Value, beta2: Value) -> tuple[Value, Value]:
@@ -129,6 +147,25 @@ def adadelta(
     step = prim.sqrt((avg_squared_update + epsilon) / (avg_squared_grad + epsilon)) * grad
     param = param - step if learning_rate is None else sgd(param, learning_rate, step)
     return param, avg_squared_grad, avg_squared_update * rho + step * step * (1 - rho)
+
+
+@composite
+def average_accumulates(
+    param: Value, in_sum_1: Value, in_sum_2: Value, in_sum_3: Value, in_num_accumulates: Value,
+    in_old_num_accumulates: Value, in_num_updates: Value,
+    *, average_window: float = 0.0, max_average_window: int, min_average_window: int = 10000,
+) -> tuple[Value, ...]:  # fmt: skip
+    """Sums a parameter over a window of steps. The third sum is that of the last full window."""
+    count, updates, recent = in_num_accumulates + 1, in_num_updates + 1, in_sum_1 + param
+    spills = prim.reshape(prim.eq(updates % _MOST_IN_ONE_SUM, 0), shape=())
+    recent, older = prim.where(spills, 0, recent), prim.where(spills, in_sum_2 + recent, in_sum_2)
+    window = prim.cast(prim.cast(updates, dtype=DType.f32) * average_window, dtype=updates.dtype)
+    is_full = prim.reshape(
+        count >= prim.maximum(prim.minimum(window, max_average_window), min_average_window), shape=()
+    )
+    ended: tuple[Value | int, ...] = 0, 0, recent + older, 0, count
+    going = recent, older, in_sum_3, count, in_old_num_accumulates
+    return *(prim.where(is_full, a, b) for a, b in zip(ended, going)), updates
 
 
 @composite

@@ -7,17 +7,21 @@ from .. import prim, sizes
 from ..core import Value
 from ..errors import IrtoolError
 from ..lazy import np
-from ..opdef import composite, computes, opaque
+from ..opdef import composite, computes, opaque, opaque_tuple
 from ..types import Array, DType, TensorType
 from .creation import eye
 from .diagonals import tril, triu
 from .linalg import matmul
 
 
-def _check_square(x: Value) -> None:
+def _check_matrix(x: Value) -> None:
     prim.check_dtype("linear algebra", x.dtype, frozenset({DType.f32, DType.f64}))
     if x.rank < 2:
         raise IrtoolError(f"{x.type} is not a matrix")
+
+
+def _check_square(x: Value) -> None:
+    _check_matrix(x)
     prim.require_equal(x.shape[-2], x.shape[-1], f"{x.type} is not square")
 
 
@@ -53,6 +57,15 @@ def cholesky(x: Value, *, upper: bool = False) -> TensorType:
     return x.type
 
 
+@opaque_tuple
+def qr(x: Value) -> tuple[TensorType, ...]:
+    """The reduced factors."""
+    _check_matrix(x)
+    *batch, rows, columns = x.shape
+    inner = sizes.minimum(rows, columns)
+    return TensorType(x.dtype, (*batch, rows, inner)), TensorType(x.dtype, (*batch, inner, columns))
+
+
 @opaque
 def solve(x: Value, y: Value) -> TensorType:
     """`y` holds matrices, or one vector, or a vector for each matrix of `x`."""
@@ -77,6 +90,7 @@ def _solve(x: Array, y: Array) -> Any:
 
 
 computes(inverse)(lambda x: _lapack(np.linalg.inv, x))
+computes(qr)(lambda x: tuple(np.linalg.qr(x)))
 computes(det)(lambda x: np.linalg.det(x))
 computes(slogdet)(lambda x: np.stack(np.linalg.slogdet(x)))
 computes(cholesky)(lambda x, upper: _lapack(lambda x: np.linalg.cholesky(x, upper=upper), x))

@@ -1,12 +1,15 @@
 """Tensor arrays. One stays a list of values for as long as its length and its indices are constants."""
 
+import functools
+
 from ...ir import pd
+from ...ir.autodiff import resized_like, zeros_like
 from ...ir.core import Value
 from ...ir.errors import IrtoolError
 from ...ir.prim import Ints, axis_of
 from ...ir.types import DType
 from ..legacy_op import ARRAY_RULES, LegacyOp, Outputs, rule
-from ..stacks import count_to
+from ..stacks import Stack, count_to
 from ..variables import ListedArray, LodTensor, StackedArray, TensorArray, Unset
 
 
@@ -64,7 +67,21 @@ def write_to_array(op: LegacyOp) -> Outputs:
 
 @rule("read_from_array")
 def read_from_array(op: LegacyOp) -> Outputs:
-    return {"Out": element_of(op.array("X"), op["I"])}
+    if not op.names("X_W"):
+        return {"Out": element_of(op.array("X"), op["I"])}
+    # It is the gradient of a write of X_W, and the array lacks the elements that nothing read.
+    array, written = op.array("X"), op.tensor("X_W")
+    zeros = zeros_like(written.data)
+    if isinstance(array, ListedArray) and not array.elements:
+        return {"Out": LodTensor(zeros, written.levels)}
+    rows = array.stacked().data.plus(Stack.of([zeros]).written(op["I"], zeros))
+    return {"Out": LodTensor(resized_like(rows.read(op["I"]), zeros), written.levels)}
+
+
+@rule("sum", table=ARRAY_RULES)
+def add_arrays(op: LegacyOp) -> Outputs:
+    stacks = [array.stacked().data for array in map(op.scope.array, op.names("X")) if array != ListedArray()]
+    return {"Out": StackedArray(functools.reduce(Stack.plus, stacks)) if stacks else ListedArray()}
 
 
 @rule("lod_array_length")

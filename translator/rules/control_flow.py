@@ -72,7 +72,10 @@ def assign(op: LegacyOp) -> Outputs:
 @rule("share_data", kept=["Out"])
 def share_data(op: LegacyOp) -> Outputs:
     (alias,) = op.output_names("Out")
-    op.scope.write(alias, _copy(op, "X"))
+    if isinstance(content := op.scope.content(op.name("X")), LodTensor):
+        op.scope.write(alias, LodTensor(pd.share_data(content.data), content.levels))
+    else:
+        op.scope.write(alias, _copy(op, "X"))
     op.scope.aliases.append({alias, op.name("X")})
     return {}
 

@@ -21,7 +21,6 @@ rename(
     "group_norm", pd.group_norm, "X", "Scale?", "Bias?", out="Y", unused=["Mean", "Variance"], data_format="data_layout"
 )
 rename("instance_norm", pd.instance_norm, "X", "Scale?", "Bias?", out="Y", unused=["SavedMean", "SavedVariance"])
-rename("norm", pd.norm, "X", unused=["Norm"])
 rename("renorm", pd.renorm, "X")
 rename("spectral_norm", pd.spectral_norm, "Weight", "U", "V")
 rename("affine_channel", pd.affine_channel, "X", "Scale", "Bias")
@@ -67,3 +66,13 @@ def sync_batch_norm(op: LegacyOp) -> Outputs:
         if not op.attr("is_test", False):
             raise IrtoolError("is_test=False is not supported: irtool does not gather statistics across ranks")
     return batch_norm(op)
+
+
+@rule("norm")
+def norm(op: LegacyOp) -> Outputs:
+    """Weight normalisation reads the lengths too."""
+    x, axis, epsilon = op["X"], op.attr("axis"), op.attr("epsilon", 1e-10)
+    if op.attr("is_test", False):
+        return {"Out": pd.norm(x, axis=axis, epsilon=epsilon), "Norm": None}
+    lengths = pd.sqrt(pd.scale(pd.sum(pd.square(x), [axis], keepdim=True), bias=epsilon))
+    return {"Out": pd.norm(x, axis=axis, epsilon=epsilon), "Norm": lengths}

@@ -1,12 +1,16 @@
 """Optimisers, gradient clipping, and sparse gradients, which are held dense."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from ...ir import pd
 from ...ir.core import Value
 from ...ir.errors import IrtoolError
 from ...ir.opdef import OpDef, as_tuple
+from ...ir.types import DType
 from ..legacy_op import LegacyOp, Outputs, rename, rule
+
+_AMBIGUOUS = "Paddle applies it on a GPU but not on a CPU, so the result is ambiguous"
 
 rename("squared_l2_norm", pd.squared_l2_norm, "X")
 rename("clip_by_norm", pd.clip_by_norm, "X")
@@ -19,7 +23,7 @@ def _optimizer(type: str, definition: OpDef[..., Any], slots: str, state: str, *
     @rule(type)
     def build(op: LegacyOp) -> Outputs:
         op.ignore("multi_precision", "min_row_size_to_use_multithread")
-        op.expect("rescale_grad", 1.0, "Paddle applies it on a GPU but not on a CPU, so the result is ambiguous")
+        op.expect("rescale_grad", 1.0, _AMBIGUOUS)
         old = {slot.rstrip("?"): op.optional(slot[:-1]) if slot[-1] == "?" else op[slot] for slot in slots.split()}
         if type == "rmsprop" and not op.attr("centered", False):
             old["MeanGrad"] = None
@@ -37,6 +41,10 @@ def _optimizer(type: str, definition: OpDef[..., Any], slots: str, state: str, *
             new |= {
                 slot: pd.select_rows(new[slot], _present(old[slot]), ids) for slot in ("Param", "Moment1", "Moment2")
             }
+        elif ids and type == "adam":  # for the rows that the gradient lacks, Paddle does not scale epsilon
+            root = pd.sqrt(pd.scale(_present((old | early)["Beta2Pow"]), -1.0, bias=1.0))
+            plain = options | {"epsilon": pd.scale(pd.reciprocal(root), options["epsilon"])}
+            new["Param"] = pd.select_rows(new["Param"], definition(*(old | early).values(), **plain)[0], ids)
         if skip := op.optional("SkipUpdate"):
             new = {slot: pd.where(pd.reshape(skip, ()), _present(old[slot]), value) for slot, value in new.items()}
         if op.attr("use_global_beta_pow", False):
@@ -88,6 +96,64 @@ _optimizer(
     "Param Grad AvgSquaredGrad AvgSquaredUpdate LearningRate?",
     "AvgSquaredGrad AvgSquaredUpdate",
 )
+
+
+def _merged(type: str, definition: OpDef[..., Any], slots: str, state: str, *listed: str) -> None:
+    """One op updates many parameters. The attributes in `listed` have a value for each of them."""
+
+    @rule(type)
+    def build(op: LegacyOp) -> Outputs:
+        op.ignore("multi_precision")
+        op.expect("use_global_beta_pow", False, "the parameters must each have their own powers")
+        if "rescale_grad" not in definition.parameters:
+            op.expect("rescale_grad", 1.0, _AMBIGUOUS)
+        params, masters = op.inputs("Param"), op.inputs("MasterParam")
+        given = {slot: op.inputs(slot) for slot in slots.split()} | {"Param": masters or params}
+        shared = op.attrs_for(definition, *(name for name in definition.parameters[len(given) :] if name not in listed))
+        given |= {name: list(as_tuple(op.attr(name, ()))) or [definition.defaults[name]] for name in listed}
+        updated = []
+        for row in zip(*(each * len(params) if len(each) == 1 else each for each in given.values()), strict=True):
+            param, grad, *rest = row[: len(slots.split())]
+            own = dict(zip(listed, row[len(slots.split()) :]))
+            updated.append(
+                definition(param, pd.cast(grad, dtype=param.dtype) if masters else grad, *rest, **shared, **own)
+            )
+        new = {f"{slot}Out": column for slot, column in zip(["Param", *state.split()], zip(*updated))}
+        if masters:
+            new["MasterParamOut"] = new["ParamOut"]
+            new["ParamOut"] = tuple(pd.cast(x, dtype=param.dtype) for x, param in zip(new["ParamOut"], params))
+        return new
+
+
+_WITH_VELOCITY = "Param Grad Velocity LearningRate"
+_merged("merged_momentum", pd.momentum, _WITH_VELOCITY, "Velocity", "regularization_method", "regularization_coeff")
+_merged("lars_momentum", pd.lars_momentum, _WITH_VELOCITY, "Velocity", "lars_weight_decay")
+_merged("merged_adam", pd.adam, f"Param Grad LearningRate {_MOMENTS}", _MOMENTS)
+
+_SUMS = "sum_1 sum_2 sum_3 num_accumulates old_num_accumulates num_updates".split()
+rename(
+    "average_accumulates", pd.average_accumulates, "param", *(f"in_{name}" for name in _SUMS),
+    out=" ".join(f"out_{name}" for name in _SUMS),
+)  # fmt: skip
+
+
+@rule("check_finite_and_unscale")
+def check_finite_and_unscale(op: LegacyOp) -> Outputs:
+    *unscaled, found = pd.check_finite_and_unscale(op.inputs("X"), op["Scale"])
+    return {"Out": unscaled, "FoundInfinite": found}
+
+
+@rule("update_loss_scaling")
+def update_loss_scaling(op: LegacyOp) -> Outputs:
+    found, old = op["FoundInfinite"], [op[slot] for slot in ("PrevLossScaling", "InGoodSteps", "InBadSteps")]
+    new: Sequence[Value] = pd.update_loss_scaling(
+        found, *old, **op.attrs_for(pd.update_loss_scaling, *pd.update_loss_scaling.parameters[4:])
+    )
+    if stop := op.scalar("StopUpdate", attr="stop_update", default=False):
+        stop = pd.reshape(stop, ()) if isinstance(stop, Value) else pd.full((), True, dtype=DType.bool)
+        new = tuple(pd.where(stop, a, b) for a, b in zip(old, new))
+    cleared = [pd.where(pd.reshape(found, ()), pd.full_like(x, 0), x) for x in op.inputs("X")]
+    return {"Out": cleared} | dict(zip(("LossScaling", "OutGoodSteps", "OutBadSteps"), new))
 
 
 @rule("get_tensor_from_selected_rows")

@@ -5,6 +5,7 @@ from ...ir.names import gradient_name
 from ...ir.types import DType
 from ..legacy_op import LegacyOp, Outputs, rename, rule
 from ..randomness import key_for
+from ..variables import LodTensor
 
 rename(
     "softmax_with_cross_entropy", pd.cross_entropy_with_softmax, "Logits", "Label", out="Softmax Loss",
@@ -18,6 +19,27 @@ def cross_entropy(op: LegacyOp) -> Outputs:
     x, label = op["X"], op["Label"]
     _, loss = pd.cross_entropy_with_softmax(x, label, use_softmax=False, **options)
     return {"Y": pd.squeeze(loss, [-1]) if label.rank < x.rank else loss}
+
+
+@rule("warpctc", unused=["WarpCTCGrad"])
+def warpctc(op: LegacyOp) -> Outputs:
+    op.expect("norm_by_times", False, "it scales the gradient but not the loss")
+    logits, label = op["Logits"], op["Label"]
+    if durations := op.optional("LogitsLength"):
+        lengths = op["LabelLength"]
+    else:
+        logits, durations = pd.sequence_pad(logits, op.lod("Logits"), pd.full((), 0, dtype=logits.dtype))
+        label, lengths = pd.sequence_pad(label, op.lod("Label"), pd.full((), 0, dtype=label.dtype))
+        logits, label = pd.transpose(logits, perm=(1, 0, 2)), pd.squeeze(label, [2])
+    return {"Loss": LodTensor(pd.warpctc(logits, label, durations, lengths, blank=op.attr("blank", 0)))}
+
+
+@rule("hierarchical_sigmoid", unused=["PreOut"], kept=["W_Out"])
+def hierarchical_sigmoid(op: LegacyOp) -> Outputs:
+    op.expect("is_sparse", False, "its gradient would be sparse")
+    op.ignore("remote_prefetch", "trainer_id", "height_sections", "epmap", "table_names")
+    optional = map(op.optional, ("Bias", "PathTable", "PathCode"))
+    return {"Out": pd.hsigmoid_loss(op["X"], op["Label"], op["W"], *optional, num_classes=op.attr("num_classes", 2))}
 
 
 @rule("rnn", unused=["DropoutState", "Reserve"])
