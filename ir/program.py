@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
@@ -56,6 +57,10 @@ class Weights:
         if array.dtype != type.dtype.value or array.shape != type.shape:
             raise IrtoolError(f"the weight '{name}' is {array.dtype}{format_shape(array.shape)}, but must be {type}")
         return array
+
+    def loader(self, name: str, type: TensorType) -> Callable[[], Array]:
+        """What `checked` gives now, whatever becomes of these weights later."""
+        return functools.partial(Weights({name: self._loaders[name]}).checked, name, type)
 
     def copy(self) -> Weights:
         copy = Weights(self._loaders, self._hint)

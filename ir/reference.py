@@ -106,6 +106,16 @@ def _sum(x: Array, axes: tuple[int, ...]) -> Any:
     return x.sum(axes, dtype="float64" if x.dtype.kind == "f" else None, keepdims=True)
 
 
+@computes(prim.attention)
+def _attention(
+    q: Array, k: Array, v: Array, biases: Sequence[Array], keep: Any, scale: float, fill: float
+) -> Any:
+    scores = sum(biases, widened(q) @ widened(k).swapaxes(-1, -2) * scale)
+    scores = scores if keep is None else np.where(keep, scores, fill)
+    weights = np.exp(scores - scores.max(-1, keepdims=True, initial=-np.inf))
+    return weights / weights.sum(-1, keepdims=True) @ widened(v).swapaxes(-1, -2)
+
+
 @computes(prim.iota)
 def _iota(shape: tuple[int, ...], axis: int, dtype: DType) -> Array:
     positions = np.arange(shape[axis]).astype(dtype.value)

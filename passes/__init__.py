@@ -1,6 +1,7 @@
 """Program-to-program transforms. What `__all__` lists is public; the modules are internal."""
 
 from . import (  # noqa: F401 (they register)
+    attention,
     batch_norm,
     buffers,
     canonicalize,
@@ -14,6 +15,7 @@ from . import (  # noqa: F401 (they register)
     layout,
     lazy_init,
     lowering,
+    weights,
 )
 from .manager import register_pass, run_passes
 from .rewrite import pattern, rewrite

@@ -1,17 +1,19 @@
 """Computes before the program runs whatever depends only on sizes, constants and weights."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import attrs
 
 from ..ir import prim, sizes
 from ..ir.builtin import FUSION, PARAMETER, parameter
-from ..ir.core import Block, Op, Value, leaves, map_arguments
+from ..ir.core import OPS, Block, Op, Value, leaves, map_arguments
 from ..ir.errors import IrtoolError
-from ..ir.lazy import np
 from ..ir.opdef import Family
 from ..ir.program import Program
 from ..ir.sizes import Expr
-from ..ir.types import Array
+from ..ir.types import Array, DType
 from .manager import register_pass
 from .rewrite import erase_unused
 
@@ -39,8 +41,7 @@ def fold_constants(program: Program, *, limit: int = 65536) -> None:
     A result is not stored if it has more than `limit` elements and more than the tensors that it is made from.
     """
     constants = constant_values(program)
-    taken = {*program.parameters, *program.updates, *program.weights}
-    names = (name for number in itertools.count() if (name := f"folded_{number}") not in taken)
+    names = fresh_names(program)
     stored = _stored_elements(program, constants)
     chosen: list[Value] = []
     absorbed: set[Op] = set()
@@ -52,11 +53,22 @@ def fold_constants(program: Program, *, limit: int = 65536) -> None:
         elif op.definition is not prim.broadcast and _count(op.result) <= max(limit, stored[op.result]):
             absorbed.add(op)
             chosen.append(op.result)
-    for value, array in _evaluated(program, chosen):
+    position = {op: at for at, op in enumerate(_unfused(program.body))}
+    for value, recipe in [(value, _Recipe.of(program, value, position)) for value in reversed(chosen)]:
         assert value.op is not None
-        program.weights[name := next(names)] = array
+        try:
+            # Generating kernels needs no weight, so a fold waits until its result is read, unless it could fail.
+            load = recipe().view if recipe.can_fail else recipe
+        except IrtoolError:
+            continue  # left for run time, which reports it only if the op is reached
+        program.weights.provide(name := next(names), load)
         with program.builder(before=value.op):
             _replace(value, parameter(name, value.type))
+
+
+def fresh_names(program: Program) -> Iterator[str]:
+    taken = {*program.parameters, *program.updates, *program.weights}
+    return (name for number in itertools.count() if (name := f"folded_{number}") not in taken)
 
 
 def constant_values(program: Program) -> set[Value]:
@@ -96,26 +108,51 @@ def _stored_elements(program: Program, constants: set[Value]) -> dict[Value, int
     return stored
 
 
-def _evaluated(program: Program, wanted: list[Value]) -> list[tuple[Value, Array]]:
-    from ..ir.reference import evaluate
+@attrs.frozen
+class _Step:
+    """Stands for the result of an earlier step of a recipe."""
 
-    needed = set(wanted)
-    order = []
-    for op in reversed(list(_unfused(program.body))):
-        if op.results and op.results[0] in needed:
-            needed.update(op.operands)
-            order.append(op)
-    arrays: dict[Value, Array] = {}
-    for op in reversed(order):
-        if op.definition is PARAMETER:
-            arrays[op.result] = program.weights.checked(op["name"], op.result.type)
-        elif all(operand in arrays for operand in op.operands):
-            arguments = map_arguments(op.arguments, lambda leaf: arrays[leaf] if isinstance(leaf, Value) else leaf)
-            try:
-                (arrays[op.result],) = evaluate(op.definition, arguments, [op.result.dtype])
-            except IrtoolError:
-                continue  # left for run time, which reports it only if the op is reached
-    return [(value, np.asarray(arrays[value], order="C")) for value in reversed(wanted) if value in arrays]
+    place: int
+
+
+@attrs.frozen
+class _Recipe:
+    """How to compute a constant: each step loads a weight, or is the name, arguments and dtype of a primitive."""
+
+    steps: list[Callable[[], Array] | tuple[str, dict[str, Any], DType]]
+
+    @classmethod
+    def of(cls, program: Program, value: Value, position: Mapping[Op, int]) -> "_Recipe":
+        needed, pending = set(), [value]
+        while pending:
+            if (op := pending.pop().op) is not None and op not in needed:
+                needed.add(op)
+                pending += op.operands
+        order = sorted(needed, key=position.__getitem__)
+        places, recipe = {op.result: _Step(place) for place, op in enumerate(order)}, cls([])
+        for op in order:
+            if op.definition is PARAMETER:
+                recipe.steps.append(program.weights.loader(op["name"], op.result.type))
+            else:
+                arguments = map_arguments(op.arguments, lambda leaf: places[leaf] if isinstance(leaf, Value) else leaf)
+                recipe.steps.append((op.name, arguments, op.result.dtype))
+        return recipe
+
+    @property
+    def can_fail(self) -> bool:
+        return any(not callable(step) and OPS[step[0]] in (prim.take, prim.floordiv, prim.mod) for step in self.steps)
+
+    def __call__(self) -> Array:
+        from ..ir.reference import evaluate
+
+        arrays: list[Array] = []
+
+        def resolve(leaf: Any) -> Any:
+            return arrays[leaf.place] if isinstance(leaf, _Step) else leaf
+
+        for step in self.steps:
+            arrays += [step()] if callable(step) else evaluate(OPS[step[0]], map_arguments(step[1], resolve), [step[2]])
+        return arrays[-1]
 
 
 def _replace(old: Value, new: Value) -> None:

@@ -19,7 +19,8 @@ PASSES: dict[str, Pass] = {}
 PIPELINES = {
     "optimize": "dce,decompose,fold-shapes,channels-last,canonicalize,cse,fold-batch-norm,fold-constants,"
     "canonicalize,cse,dce",
-    "kernels": "optimize,lower-scatter,lower-selection,split-reductions,canonicalize,fuse,plan-buffers",
+    "kernels": "optimize,fuse-attention,fold-constants,lay-out-weights,dce,"
+    "lower-scatter,lower-selection,split-reductions,canonicalize,fuse,plan-buffers",
 }
 _STEP = re.compile(r"\s*([\w-]+)\s*(?:\{([^{}]*)\})?\s*(?:,|$)")
 

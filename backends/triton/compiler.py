@@ -42,11 +42,14 @@ class Binary:
     spill_bytes: int
     shared_bytes: int
     matrix_instruction: str | None
+    load_bytes: tuple[int, ...]  # the widths of its loads from global memory
 
 
 def compile_kernels(kernels: Sequence[Kernel], target: Target) -> list[Binary]:
     if not kernels:
         return []
+    from tqdm import tqdm
+
     count = min(-(-len(kernels) // _KERNELS_PER_WORKER), os.cpu_count() or 1, _MOST_WORKERS)
     workers = [Worker("compiler_service", interpret=False) for _ in range(count)]
     idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
@@ -63,7 +66,8 @@ def compile_kernels(kernels: Sequence[Kernel], target: Target) -> list[Binary]:
 
     with concurrent.futures.ThreadPoolExecutor(count) as pool:
         try:
-            return list(pool.map(compile_one, kernels))
+            bar = tqdm(pool.map(compile_one, kernels), "compiling", len(kernels), leave=False, disable=None, delay=1)
+            return list(bar)
         finally:
             for worker in workers:
                 worker.close()

@@ -44,7 +44,7 @@ def _compile(function: Any, kernel: Kernel, tiles: Tiles, target: Target) -> Bin
     aligned = {(place,): [["tt.divisibility", POINTER_ALIGNMENT]] for place in range(len(kernel.pointers))}
     # Without fused multiply-adds, pointwise results on a GPU round as they do in NumPy.
     options = {"num_warps": tiles.warps, "num_stages": tiles.stages, "enable_fp_fusion": False}
-    source = ASTSource(function, signature, dict(zip(kernel.template.value, tiles.blocks)), aligned)
+    source = ASTSource(function, signature, dict(zip(kernel.template.block_names, tiles.blocks)), aligned)
     try:
         compiled = triton.compile(source, GPUTarget("cuda", target.capability, 32), options)
     except Exception as error:
@@ -57,8 +57,16 @@ def _compile(function: Any, kernel: Kernel, tiles: Tiles, target: Target) -> Bin
     instruction = re.search(r"wgmma|tcgen05|mma\.sync", ptx)
     return Binary(
         kernel.name, tiles, compiled.asm["cubin"], 32 * metadata.num_warps, parameters, registers, spill_bytes,
-        metadata.shared, instruction.group() if instruction else None,
+        metadata.shared, instruction.group() if instruction else None, _load_widths(ptx),
     )  # fmt: skip
+
+
+def _load_widths(ptx: str) -> tuple[int, ...]:
+    plain = {
+        int(lanes or 1) * int(bits) // 8 for lanes, bits in re.findall(r"ld\.global[.\w:]*?(?:\.v(\d))?\.b(\d+)", ptx)
+    }
+    pipelined = {int(size, 0) for size in re.findall(r"cp\.async\.c[ag]\.shared\.global[^,]*,[^,]*, (\w+)", ptx)}
+    return tuple(sorted(plain | pipelined))
 
 
 def _resources(cubin: bytes, ptx: str, target: Target) -> tuple[int, int]:

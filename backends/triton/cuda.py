@@ -137,7 +137,7 @@ class Gpu:
         function, binary = self._functions[launch.kernel.source]
         if any(address % POINTER_ALIGNMENT for address in launch.pointers):
             raise IrtoolError(f"the kernel {binary.name} was given a pointer that is not aligned")
-        values = [*map(c_uint64, launch.pointers), *map(ctypes.c_int32, launch.sizes)]
+        values = [*map(c_uint64, launch.pointers), *map(ctypes.c_int32, launch.integers(binary.tiles))]
         values += [c_uint64(0)] * (binary.parameters - len(values))  # scratch pointers, which no kernel here uses
         parameters = (c_void_p * len(values))(*map(ctypes.addressof, values))
         grid = launch.kernel.programs(launch.extents, binary.tiles), 1, 1

@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeAlias
 import attrs
 
 from ...ir.types import Array
-from .kernel import Kernel
+from .kernel import Kernel, Tiles
 
 ALIGNMENT = 256
 POINTER_ALIGNMENT = 16  # what compiled kernels take for granted
@@ -23,10 +23,14 @@ class Launch:
     writes: tuple[Span, ...]
     sizes: tuple[int, ...]
     extents: tuple[int, ...]
+    scratch: tuple[Span, ...] = ()
 
     @property
     def pointers(self) -> list[int]:
-        return [address for address, _ in (*self.reads, *self.writes)][: len(self.kernel.pointers)]
+        return [address for address, _ in (*self.reads, *self.writes, *self.scratch)][: len(self.kernel.pointers)]
+
+    def integers(self, tiles: Tiles) -> tuple[int, ...]:
+        return (*self.sizes, self.kernel.parts(self.extents, tiles)) if self.kernel.can_split else self.sizes
 
 
 class Device(Protocol):

@@ -16,13 +16,13 @@ from ...ir.errors import IrtoolError
 from ...ir.opdef import Family, as_tuple
 from ...ir.program import Program
 from ...ir.reference import evaluate
-from ...ir.types import Array
+from ...ir.types import Array, DType
 from ...passes.buffers import stored_results
 from ..walker import Walker
 from .codegen import distinct_kernels
 from .device import ALIGNMENT, POINTER_ALIGNMENT, Device, Launch
 from .exchange import exchange
-from .kernel import KernelCall
+from .kernel import LARGEST_SPLIT_TILE, MOST_SPLIT_PROGRAMS, KernelCall
 from .memory import Allocation, Buffer, DeviceStore, Pool
 
 _RESIDENT = (PARAMETER, prim.constant)
@@ -82,6 +82,11 @@ class TritonExecutor(Walker[Buffer]):
         device.load(distinct_kernels(calls.values()))
         self._arena = Allocation.on(device, 0)
         self._resident = {op: Buffer.holding(x, device) for op, x in resident.items()}
+        self._scratch: list[Buffer] = []
+        if any(call.kernel.can_split for call in calls.values()):
+            partials = Allocation.on(device, 4 * (count := MOST_SPLIT_PROGRAMS * LARGEST_SPLIT_TILE))
+            arrivals = Buffer.holding(np.zeros(MOST_SPLIT_PROGRAMS, "int32"), device)
+            self._scratch = [Buffer(partials, partials.address, (count,), DType.f32), arrivals]
         # Each kernel's flags start on a pointer-aligned boundary.
         self._fault_messages: list[str] = []
         self._first_fault: dict[Op, int] = {}
@@ -176,7 +181,8 @@ class TritonExecutor(Walker[Buffer]):
         has_work = any(nbytes for _, nbytes in writes)
         writes += [(self._faults.address + 4 * self._first_fault[op], 4 * len(call.faults))] if call.faults else []
         sizes, extents = tuple(map(self.size, call.sizes)), tuple(map(self.size, call.extents))
-        launch = Launch(call.kernel, tuple(buffer.span for buffer in inputs), tuple(writes), sizes, extents)
+        scratch = tuple(buffer.span for buffer in self._scratch if call.kernel.can_split)
+        launch = Launch(call.kernel, tuple(buffer.span for buffer in inputs), tuple(writes), sizes, extents, scratch)
         if call.table_offset is not None:
             self._batch.append((call, launch, [*inputs, *outputs]))  # their memory must last until the launch
             if not call.is_launched:

@@ -50,8 +50,16 @@ class Interpreter:
         programs = kernel.programs(launch.extents, tiles)
         if kernel.accumulates:
             self.worker.call("write", launch.writes[0][0], bytes(launch.writes[0][1]))
-        integers = (*launch.sizes, *tiles.blocks)
-        self.worker.call("launch", kernel, programs, launch.pointers, integers, launch.reads, launch.writes)
+        integers = (*launch.integers(tiles), *tiles.blocks)
+        self.worker.call(
+            "launch",
+            kernel,
+            programs,
+            launch.pointers,
+            integers,
+            launch.reads + launch.scratch,
+            launch.writes + launch.scratch,
+        )
 
     @contextlib.contextmanager
     def lent_to(self, torch: Any, spans: Sequence[Span]) -> Iterator[list[Any]]:

@@ -14,3 +14,4 @@ class Nest:
     whole_rows: bool = False
     on_tensor_cores: bool = False
     accumulates: bool = False
+    can_split: bool = False

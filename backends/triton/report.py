@@ -45,7 +45,8 @@ def compile_and_report(
                 "spill_bytes": binary.spill_bytes,
                 "shared_bytes": binary.shared_bytes,
                 "threads": binary.threads,
-                "blocks": dict(zip(kernel.template.value, binary.tiles.blocks)),
+                "blocks": dict(zip(kernel.template.block_names, binary.tiles.blocks)),
+                "load_bytes": list(binary.load_bytes),
                 "matrix_instruction": binary.matrix_instruction,
             }
             for kernel, binary in zip(kernels, binaries)

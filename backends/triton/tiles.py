@@ -6,7 +6,7 @@ The GPU choices follow from resource limits and from filling the chip. They have
 from ...passes.sizing import MULTIPROCESSORS
 from .kernel import Kernel, Template, Tiles
 
-_SMALLEST_DOT = 16
+SMALLEST_DOT = 16
 # The interpreter's time goes by the number of operations, hardly by their size.
 _INTERPRETED_ELEMENTS = 1 << 18
 
@@ -44,20 +44,35 @@ def window_candidates(pixels: int, channels: int) -> tuple[Tiles, ...]:
 def dot_candidates(batch: int, rows: int, columns: int, depth: int, on_tensor_cores: bool) -> tuple[Tiles, ...]:
     if not on_tensor_cores:
         return Tiles((16, 16, 8)), Tiles((8, 8, 4))
-    block_m, block_n = _fitted(rows, _SMALLEST_DOT, 128), _least_padded(columns, (128, 64, 32, 16))
-    block_k = _fitted(depth, _SMALLEST_DOT, 32)
+    block_m, block_n = _fitted(rows, SMALLEST_DOT, 128), _least_padded(columns, (128, 64, 32, 16))
+    block_k = _fitted(depth, SMALLEST_DOT, 32)
     shapes = [(block_m, block_n)]
     for m, n in (128, 64), (64, 64), (64, 32), (32, 32), (16, 16):
         shapes.append((min(block_m, m), min(block_n, n)))
     shapes = list(dict.fromkeys(shapes))
     # Take the largest tile that still gives every multiprocessor work, but keep the 64 rows that wgmma needs.
-    while shapes[0][0] * shapes[0][1] > 64 * 32:
+    # Where the depth is split, that fills the chip instead.
+    smallest = 64 * 64 if is_worth_splitting(batch, rows, columns, depth) else 64 * 32
+    while shapes[0][0] * shapes[0][1] > smallest:
         if batch * -(-rows // shapes[0][0]) * -(-columns // shapes[0][1]) >= MULTIPROCESSORS:
             break
         del shapes[0]
     stages = 3 if depth > 2 * block_k else 2
     tiles = [Tiles((m, n, block_k), 8 if m * n >= 128 * 64 else 4, stages) for m, n in shapes]
-    return (*tiles, Tiles((_SMALLEST_DOT,) * 3, 4, 1))
+    return (*tiles, Tiles((SMALLEST_DOT,) * 3, 4, 1))
+
+
+def is_worth_splitting(batch: int, rows: int, columns: int, depth: int) -> bool:
+    return depth >= 512 and batch * -(-rows // 64) * -(-columns // 64) <= MULTIPROCESSORS // 2
+
+
+def attention_candidates(batch: int, queries: int, keys: int) -> tuple[Tiles, ...]:
+    shapes = [(128, 32, 8)] * (batch * -(-queries // 128) >= MULTIPROCESSORS)
+    shapes += [(64, 32, 4), (64, 16, 4), (32, 32, 4), (16, 16, 4), (16, 16, 8)]
+    fitted = (
+        Tiles((_fitted(queries, SMALLEST_DOT, m), _fitted(keys, SMALLEST_DOT, n)), warps) for m, n, warps in shapes
+    )
+    return tuple(dict.fromkeys(fitted))
 
 
 def _least_padded(extent: int, blocks: tuple[int, ...]) -> int:
@@ -66,6 +81,8 @@ def _least_padded(extent: int, blocks: tuple[int, ...]) -> int:
 
 
 def interpreter_tiles(kernel: Kernel, extents: tuple[int, ...]) -> Tiles:
+    if kernel.template is Template.ATTENTION:
+        return Tiles(tuple(_fitted(extent, SMALLEST_DOT, 512) for extent in extents[1:]))
     if kernel.template is Template.FIXED:
         return Tiles(())
     if kernel.template is Template.BATCH:
@@ -74,8 +91,8 @@ def interpreter_tiles(kernel: Kernel, extents: tuple[int, ...]) -> Tiles:
         return Tiles((_fitted(extents[0], 1, _INTERPRETED_ELEMENTS),))
     if kernel.template is Template.DOT:
         most = 512 if kernel.on_tensor_cores else 64
-        block_n, block_k = (_fitted(extent, _SMALLEST_DOT, most) for extent in extents[2:])
+        block_n, block_k = (_fitted(extent, SMALLEST_DOT, most) for extent in extents[2:])
         area = max(block_n, block_k) if kernel.on_tensor_cores else block_n * block_k
-        return Tiles((_fitted(extents[1], _SMALLEST_DOT, _INTERPRETED_ELEMENTS // area), block_n, block_k))
+        return Tiles((_fitted(extents[1], SMALLEST_DOT, _INTERPRETED_ELEMENTS // area), block_n, block_k))
     inner = next_power_of_two(extents[1]) if kernel.whole_rows else _fitted(extents[1], 1, 4096)
     return Tiles((_fitted(extents[0], 1, max(_INTERPRETED_ELEMENTS // inner, 1)), inner))

@@ -6,8 +6,9 @@ from ..core import Value
 from ..errors import IrtoolError
 from ..opdef import Family, primitive
 from ..sizes import Size
-from ..types import FLOATS, NUMBERS, TensorType
+from ..types import FLOATS, NUMBERS, DType, TensorType
 from .requirements import check_dtype, check_shape, require_equal, static
+from .views import broadcast
 
 
 @primitive(Family.CONTRACTION)
@@ -21,6 +22,28 @@ def matmul(x: Value, y: Value) -> TensorType:
     for a, b in zip(x.shape, y.shape[:-2]):
         require_equal(a, b, complaint)
     return TensorType(x.dtype, (*x.shape[:-1], y.shape[-2]))
+
+
+@primitive(Family.CONTRACTION)
+def attention(
+    q: Value, k: Value, v: Value, biases: Sequence[Value], keep: Value | None, *, scale: float, fill: float = 0.0
+) -> TensorType:
+    """`matmul(softmax(scores), v)`. The scores are `matmul(q, k) * scale` plus the biases, or `fill` outside `keep`."""
+    check_dtype("attention", q.dtype, frozenset({DType.f16, DType.f32}))
+    complaint = f"cannot attend with {q.type} to {k.type} and {v.type}"
+    if any(x.dtype is not q.dtype or x.rank != q.rank for x in (k, v)) or q.rank < 2:
+        raise IrtoolError(complaint)
+    static(q.shape[-1], "the width of a head"), static(v.shape[-2], "the width of a head")
+    for a, b in (
+        (q.shape[-1], k.shape[-1]),
+        (k.shape[-2], v.shape[-1]),
+        *zip(q.shape[:-2] * 2, k.shape[:-2] + v.shape[:-2]),
+    ):
+        require_equal(a, b, complaint)
+    for x, dtype in [*((bias, DType.f32) for bias in biases), *([(keep, DType.bool)] if keep else [])]:
+        check_dtype("a mask", x.dtype, frozenset({dtype}))
+        broadcast.function(x, shape=(*q.shape[:-1], k.shape[-2]))
+    return TensorType(q.dtype, (*q.shape[:-1], v.shape[-2]))
 
 
 @primitive(Family.CONTRACTION)

@@ -65,9 +65,8 @@ def _report(dense: list[Curve], sparse: list[Curve]) -> None:
     full, cut = dense[0].bytes_sent, sparse[0].bytes_sent
     small = 4 * _BATCHES * (sum(_WIDTHS[1:]) + sum(a * b for a, b in itertools.pairwise(_WIDTHS) if a * b < _THRESHOLD))
     print(f"bytes a rank and step at 99.9%: {cut[-1] // _BATCHES}, dense {full[-1] // _BATCHES}")
-    print(
-        f"compressed tensors shrink {(full[-1] - small) / (cut[-1] - small):.0f}-fold, all {full[-1] / cut[-1]:.0f}-fold"
-    )
+    large = (full[-1] - small) / (cut[-1] - small)
+    print(f"compressed tensors shrink {large:.0f}-fold, and all together {full[-1] / cut[-1]:.0f}-fold")
     print(f"over the run, warm-up included: {sum(full) / sum(cut):.1f}-fold")
     plot = figure.Figure((6.4, 3), layout="constrained")
     axes = plot.subplots()

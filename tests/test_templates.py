@@ -1,0 +1,87 @@
+"""Attention and split matrix products, at a GPU's tile sizes, against plain NumPy."""
+
+import numpy as np
+import pytest
+from recorded import MODELS
+from test_laws import gpu_tiles
+
+import irtool
+from irtool.backends.build import triton_model
+from irtool.backends.triton.codegen import generate
+from irtool.ir import DType, Program, TensorType, pd, prim, symbol
+from irtool.passes import run_passes
+from irtool.testing import Case, assert_same
+
+pytestmark = pytest.mark.triton
+RNG = np.random.default_rng(0)
+MASKS = {
+    "none": (lambda s, m: s, lambda s, m: s),
+    "added": (lambda s, m: pd.add(pd.cast(m, dtype=s.dtype) * -1e4, s), lambda s, m: s - m * np.float32(1e4)),
+    "chosen": (lambda s, m: pd.where(m, pd.full((), -np.inf, dtype=s.dtype), s), lambda s, m: np.where(m, -np.inf, s)),
+    "causal": (
+        lambda s, m: s + pd.triu(pd.full(s.shape[-2:], -np.inf, dtype=s.dtype), diagonal=1),
+        lambda s, m: s + np.triu(np.full(s.shape[-2:], -np.inf, "float32"), 1),
+    ),
+}
+
+
+def program_of(body, feeds, dynamic=()):
+    types = {
+        name: TensorType(DType(x.dtype.name), tuple(symbol(f"n{n}") if n in dynamic else n for n in x.shape))
+        for name, x in feeds.items()
+    }
+    return Program.build(types, lambda *inputs: {"y": body(*inputs)})
+
+
+def kernels_of(program):
+    run_passes(fused := irtool.ir.parse(str(program)), "kernels")
+    return fused, [call.kernel for call in generate(fused, "fp32").values()]
+
+
+@pytest.mark.parametrize("mask", MASKS)
+@pytest.mark.parametrize(
+    ("queries", "keys", "depth", "width", "dtype"), [(70, 75, 24, 40, "float32"), (1, 33, 5, 3, "float16")]
+)
+def test_attention_is_one_kernel(mask, queries, keys, depth, width, dtype):
+    shapes = {"q": (2, 4, queries, depth), "k": (2, 4, keys, depth), "v": (2, 4, keys, width)}
+    feeds = {name: RNG.standard_normal(shape).astype(dtype) for name, shape in shapes.items()}
+    feeds["m"] = RNG.random((2, 1, 1, keys)) < 0.3
+    feeds["m"][0, ..., :-1], feeds["m"][..., -1] = True, False  # whole blocks of keys are masked
+    build, plain = MASKS[mask]
+
+    def body(q, k, v, m):
+        return pd.relu(pd.matmul(pd.softmax(build(pd.scale(pd.matmul(q, k, transpose_y=True), 0.3), m)), v))
+
+    q, k, v = (feeds[name].astype("float32") for name in "qkv")
+    weights = np.exp((scores := plain(q @ k.swapaxes(2, 3) * 0.3, feeds["m"])) - scores.max(-1, keepdims=True))
+    expected = {"y": np.maximum(weights / weights.sum(-1, keepdims=True) @ v, 0).astype(dtype)}
+    fused, kernels = kernels_of(program := program_of(body, feeds, dynamic=[70, 75, 33]))
+    assert [kernel.name.partition("_")[0] for kernel in kernels if kernel.on_tensor_cores] == ["attention"]
+    assert_same(triton_model(program, gpu_tiles())(feeds), expected)
+    assert_same(Case(fused, feeds).evaluate(), expected)
+
+
+def test_weights_that_are_fetched_keep_attention_apart():
+    def body(x):
+        weights = pd.softmax(pd.matmul(x, x, transpose_y=True))
+        return pd.concat([pd.matmul(weights, x), weights], -1)
+
+    _, kernels = kernels_of(program_of(body, {"x": np.zeros((2, 5, 4), "float32")}))
+    assert not any(kernel.name.startswith("attention") for kernel in kernels)
+
+
+def test_the_three_projections_are_one_product():
+    run_passes(program := irtool.load(MODELS / "encoder"), "kernels")
+    counts = [sum(op.definition is each for op in program.body.walk()) for each in (prim.attention, prim.matmul)]
+    assert counts == [2, 2 * 4]
+
+
+@pytest.mark.parametrize("rows", [3, 70, 9000])
+def test_a_deep_product_splits_only_while_it_has_few_tiles(driver, rows):
+    feeds = {"x": RNG.standard_normal((rows, 530), "float32"), "w": RNG.standard_normal((20, 530), "float32")}
+    program = program_of(lambda x, w: pd.tanh(pd.matmul(x, w, transpose_y=True) * 0.05), feeds, dynamic=[rows])
+    model = triton_model(program, driver.gpu if rows < 100 else gpu_tiles())
+    for _ in range(3 if rows < 100 else 0):
+        assert_same(model(feeds), {"y": np.tanh(feeds["x"] @ feeds["w"].T * 0.05)})
+    (kernel,) = kernels_of(program)[1]
+    assert (kernel.parts((1, rows, 20, 530), kernel.candidates[0]) > 1) == (rows < 100)
