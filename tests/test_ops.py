@@ -52,7 +52,7 @@ WRONG_IN_PADDLE = {
     "regions.deformable_conv.1": "the same",
     "regions.deformable_conv_v1.1": "the same",
     "shapes.shuffle_channel.0": "it shuffles again instead of undoing the shuffle",
-    "shapes.gather.0": "it drops all but one of a repeated index",
+    "shapes.gather.0": "along a later axis, every slab gets the gradient of the first",
     "updating.set_value.3": "it clamps an end of a reversed slice differently",
     "updating.set_value.10": "it misplaces the new axis",
 }

@@ -51,7 +51,7 @@ derivative(prim.sub, x=lambda g, out, x, y: g, y=lambda g, out, x, y: -g)
 derivative(prim.mul, x=lambda g, out, x, y: g * y, y=lambda g, out, x, y: g * x)
 derivative(
     prim.div,
-    x=lambda g, out, x, y: _times(g, 1.0 / y) if isinstance(y, Value) else g / y,
+    x=lambda g, out, x, y: _times(g, 1.0 / _tensor(y, g)) if isinstance(y, Value) or y == 0 else g / y,
     y=lambda g, out, x, y: _times(g, -out / y),
 )
 derivative(prim.mod, x=lambda g, out, x, y: g, y=lambda g, out, x, y: g * prim.round((out - x) / y))

@@ -19,6 +19,7 @@ from .indexing import *
 from .linalg import *
 from .loss_scaling import *
 from .losses import *
+from .metrics import *
 from .normalization import *
 from .optimizers import *
 from .patches import *

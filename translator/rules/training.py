@@ -42,6 +42,14 @@ def hierarchical_sigmoid(op: LegacyOp) -> Outputs:
     return {"Out": pd.hsigmoid_loss(op["X"], op["Label"], op["W"], *optional, num_classes=op.attr("num_classes", 2))}
 
 
+@rule("auc")
+def auc(op: LegacyOp) -> Outputs:
+    op.expect("curve", "ROC", "Paddle computes no other curve either")
+    options = op.attrs_for(pd.auc, "num_thresholds", "slide_steps")
+    results = pd.auc(op["Predict"], op["Label"], op["StatPos"], op["StatNeg"], **options)
+    return dict(zip(("AUC", "StatPosOut", "StatNegOut"), results))
+
+
 @rule("rnn", unused=["DropoutState", "Reserve"])
 def rnn(op: LegacyOp) -> Outputs:
     op.ignore("input_size", "hidden_size")  # the weights give the sizes
