@@ -12,11 +12,11 @@ from irtool.backends.build import triton_model
 from irtool.backends.triton.codegen import distinct_kernels, generate
 from irtool.backends.triton.compiler import Target, compile_kernels
 from irtool.backends.triton.interpreter import Interpreter
-from irtool.ir import DType, parse, pd, sizes
+from irtool.ir import DType, parse, pd, sizes, verify
 from irtool.ir.builtin import FUSION
 from irtool.ir.rebuild import bind_inputs, rebuild
 from irtool.passes import pattern, rewrite, run_passes
-from irtool.testing import Case, assert_same, check_pass, programs
+from irtool.testing import Case, assert_same, check_pass, legacy_programs, programs
 
 OPTIONAL = ["dce", "cse", "canonicalize", "fold-shapes", "fold-constants", "channels-last", "fold-batch-norm"]
 gpu_tiles = functools.cache(lambda: Interpreter(gpu_tiles=True))
@@ -25,6 +25,20 @@ gpu_tiles = functools.cache(lambda: Interpreter(gpu_tiles=True))
 def after(passes, case):
     run_passes(program := rebuild(case.program), passes)
     return program
+
+
+def scaled(share):
+    return settings(max_examples=int(settings().max_examples * share))
+
+
+@pytest.mark.parametrize("training", [False, True])
+@given(data=st.data())
+def test_translation_agrees_with_a_direct_reading(training, data):
+    legacy = data.draw(legacy_programs(training=training, most_ops=4 if training else 8))
+    verify((case := legacy.translated()).program)
+    model = irtool.build(case.program)
+    for runs in 1, 2:
+        assert_same(model(case.feeds), legacy.evaluate(runs))
 
 
 @given(programs(), st.sampled_from(["", "decompose", "kernels"]))
@@ -49,6 +63,16 @@ def test_each_pass_keeps_meaning(name):
 @given(programs(), st.lists(st.sampled_from([*OPTIONAL, "decompose", "fuse", "plan-buffers"]), max_size=8))
 def test_any_order_of_passes_keeps_meaning(case, passes):
     assert_same(Case(after(passes, case), case.feeds).evaluate(), case.evaluate())
+
+
+@scaled(1 / 4)
+@given(programs(training=True, dtypes=[DType.f64], most_ops=3), st.permutations([*OPTIONAL, "decompose", "fuse"]))
+def test_passes_in_any_order_keep_what_training_stores(case, passes):
+    """Every pass runs on every program, and each is checked before the next."""
+    program, expected = rebuild(case.program), case.evaluate()
+    for name in passes:
+        run_passes(program, name)
+        assert_same(Case(program, case.feeds).evaluate(), expected)
 
 
 def test_a_wrong_pass_is_caught():
@@ -79,10 +103,24 @@ def test_triton_agrees_with_numpy_in_half_precision(case):
 
 
 @pytest.mark.triton
+@given(programs(dtypes=[DType.i8, DType.u8, DType.i16], most_ops=4))
+def test_triton_agrees_with_numpy_on_small_integers(case):
+    """They wrap around."""
+    assert_same(irtool.build(case.program, "triton")(case.feeds), case.evaluate())
+
+
+@pytest.mark.triton
+@scaled(1 / 4)
+@given(programs(training=True, dtypes=[DType.f64], most_ops=3))
+def test_triton_trains_as_numpy_does(case):
+    assert_same(case.run(irtool.build(case.program, "triton")), case.evaluate())
+
+
+@pytest.mark.triton
 def test_random_programs_compile_without_spills():
     calls = []
 
-    @settings(max_examples=settings().max_examples // 2)
+    @scaled(1 / 2)
     @given(programs(largest_size=37, dtypes=[DType.f32, DType.f16, DType.f64, DType.i64]))
     def collect(case):
         calls.extend(generate(after("kernels", case), "fp32").values())

@@ -14,9 +14,12 @@ from hypothesis import strategies as st
 
 from ..backends.numpy.executor import NumpyExecutor
 from ..ir import DType, Program, TensorType, Value, if_else, parameter, pd, prim, scan, sizes, symbol, while_loop
+from ..ir.builtin import set_parameter
 from ..ir.rebuild import bind_inputs, rebuild
 from ..ir.sizes import Size
 from ..ir.types import FLOATS, Array
+from ..passes.cleanup import hoist_parameters
+from ..passes.gradients import build_gradients
 
 _MOST_ELEMENTS = 20_000
 _SMOOTH = (pd.tanh, pd.sigmoid, pd.softsign, pd.gelu, pd.sin, pd.erf, pd.silu, pd.elu)
@@ -35,6 +38,10 @@ class Case:
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(repr(self))
 
+    def run(self, model: Callable[[dict[str, Array]], dict[str, Array]]) -> dict[str, Array]:
+        """The model's outputs. A program that writes parameters runs twice, so that what it stored shows."""
+        return [model(self.feeds) for _ in range(2 if self.program.updates else 1)][-1]
+
     def evaluate(self) -> dict[str, Array]:
         """The outputs, computed one primitive at a time with no pass but decomposition."""
         shapes = {name: array.shape for name, array in self.feeds.items()}
@@ -43,8 +50,9 @@ class Case:
         program = self.program
         if is_empty or has_composites:
             program = rebuild(program, shapes=shapes if is_empty else None, inline=True)
-        results = NumpyExecutor(program).run(list(self.feeds.values()), bind_inputs(program, shapes))
-        return dict(zip(program.output_names, results))
+        executor = NumpyExecutor(program, {name: program.weights[name] for name in program.parameters})
+        symbols = bind_inputs(program, shapes)
+        return self.run(lambda feeds: dict(zip(program.output_names, executor.run(list(feeds.values()), symbols))))
 
 
 @st.composite
@@ -57,11 +65,14 @@ def programs(
     control_flow: bool = True,
     non_finite: bool = False,
     smooth: bool = False,
+    training: bool = False,
 ) -> Case:
     """Programs with weights, broadcasting, and dynamic and empty sizes, whose outputs include inner values.
 
     With `non_finite` the inputs hold NaN and infinities too. With `smooth` every op has a derivative everywhere.
+    With `training` a smooth program also has the gradients of a loss, and an optimiser that stores its weights.
     """
+    smooth, dtypes = smooth or training, [dtype for dtype in dtypes if dtype in FLOATS or not training]
     dtype, rng = draw(st.sampled_from(dtypes)), np.random.default_rng(draw(st.integers(0, 999)))
     maker = _Maker(draw, rng, control_flow, smooth)
     shape = draw(st.lists(st.integers(1, largest_size), max_size=4))
@@ -76,14 +87,39 @@ def programs(
         array[...] = np.where(rng.random(shape) < 0.02, rng.choice([np.nan, np.inf, -np.inf], shape), array)
 
     def body(*inputs: Value) -> dict[str, Value]:
-        values = maker.grow(list(inputs), most_ops)
+        first = [pd.multiply(inputs[0], maker.weight([], dtype))] if training else []
+        values = maker.grow([*inputs, *first], most_ops)
         inner = [value for value in values[:-1] if draw(st.integers(0, 3)) == 3]
         return {f"out{place}": value for place, value in enumerate([values[-1], *inner])}
 
     program = Program.build(dict.fromkeys(feeds, TensorType(dtype, declared)), body)
     for name, array in maker.weights.items():
         program.weights[name] = array
+    if training:
+        _add_training(program, maker)
     return Case(program, feeds)
+
+
+def _add_training(program: Program, maker: "_Maker") -> None:
+    """Each stored variable is an output too, as it was before the step."""
+    hoist_parameters(program)
+    weights = {name: value for name, value in program.parameters.items() if value.dtype in FLOATS}
+    with program.builder():
+        loss = pd.add_n([pd.mean(pd.tanh(value)) for value in program.body.outputs])
+        rate = pd.full((), 2**-6, dtype=loss.dtype)
+        for name, gradient in build_gradients(program, weights, loss).items():
+            old, gradient = weights[name], pd.clip_by_norm(gradient, max_norm=1.0)
+            if maker.number(0, 1):
+                set_parameter(pd.sgd(old, rate, gradient), name)
+                continue
+            program.weights[slot := f"{name}_velocity"] = maker.data(maker.weights[name].shape, old.dtype)
+            new = pd.momentum(
+                old, gradient, parameter(slot, old.type), rate, mu=0.5, use_nesterov=maker.pick(False, True)
+            )
+            set_parameter(new[0], name)
+            set_parameter(new[1], slot)
+    stored = {f"old_{name}": program.parameters[name] for name in program.updates}
+    program.set_outputs(program.outputs | {"loss": loss} | stored)
 
 
 class _Maker:
@@ -107,7 +143,7 @@ class _Maker:
         return sizes.evaluate(size, self.symbols)
 
     def data(self, shape: Sequence[int], dtype: DType) -> Array:
-        return np.asarray(self.rng.integers(-3, 4, shape), dtype.value)
+        return np.asarray(self.rng.integers(-3, 4, shape)).astype(dtype.value)
 
     def weight(self, shape: Sequence[Any], dtype: DType) -> Value:
         self.weights[name := f"w{len(self.weights)}"] = self.data(shape, dtype)
