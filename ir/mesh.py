@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 import attrs
 
 from .errors import IrtoolError
+from .limits import MOST_RANKS, check_limit
 
 Groups = tuple[tuple[int, ...], ...]
 
@@ -30,6 +31,7 @@ class Mesh:
 
     @ranks.default
     def _in_order(self) -> range:
+        check_limit(math.prod(self.shape), MOST_RANKS, "the mesh", "ranks")
         return range(math.prod(self.shape))
 
     def __attrs_post_init__(self) -> None:

@@ -12,16 +12,17 @@ from . import sizes
 from .autodiff import find_definition
 from .core import Block, Location, Op, Value
 from .errors import IrtoolError
+from .limits import MOST_DIGITS, MOST_NESTED_BLOCKS, MOST_SIZE_TERMS, check_limit, check_tensor
 from .opdef import SymbolSupply
 from .printer import FORMAT, PLAIN_NAME, VERSION
 from .program import Program
 from .sizes import Expr, Size
 from .types import DType, TensorType
-from .verifier import check_op, verify
+from .verifier import MALFORMED, check_op, verify
 
 T = TypeVar("T")
 _STRING = r'"(?:[^"\\\n]|\\.)*"'
-_SKIP = re.compile(r"(?:\s+|#[^\n]*)*")
+_SKIP = re.compile(r"(?:\s+|#[^\r\n]*)*")
 _TOKEN = re.compile(rf"{_STRING}|\d+(?:\.\d*)?(?:e[-+]?\d+)?|[A-Za-z_][\w.]*|->|//|\S|\Z")
 _LABEL = re.compile(rf"%(\d+|{PLAIN_NAME}|{_STRING})")
 _KEYWORD_ARGUMENT = re.compile(r"([A-Za-z_]\w*)\s*=")
@@ -37,6 +38,8 @@ def parse(text: str) -> Program:
         raise IrtoolError(error.message, f"line {parser.line()}") from None
     except RecursionError:
         raise IrtoolError("the text is nested too deeply", f"line {parser.line()}") from None
+    except MALFORMED as error:
+        raise IrtoolError(f"a number or a size is malformed ({error})", f"line {parser.line()}") from error
     verify(program)
     return program
 
@@ -90,6 +93,7 @@ class _Parser:
     def integer(self) -> int:
         if not (self.token.isascii() and self.token.isdigit()):
             raise self.unexpected("an integer")
+        check_limit(len(self.token), MOST_DIGITS, "a number", "digits")
         return int(self.take())
 
     def string(self) -> str:
@@ -132,7 +136,9 @@ class _Parser:
     def type(self) -> TensorType:
         if self.token not in DType.__members__:
             raise self.unexpected("a type such as f32[2,3]")
-        return TensorType(DType[self.take()], tuple(self.enclosed("[]", self.size)))
+        dtype, shape = DType[self.take()], tuple(self.enclosed("[]", self.size))
+        check_tensor("a tensor", shape, dtype.itemsize)
+        return TensorType(dtype, shape)
 
     def block(self, arguments: list[Value]) -> Block:
         block = Block(arguments)
@@ -159,6 +165,7 @@ class _Parser:
         location = self.location() if self.accept("loc") else None
         regions = []
         while self.accept("region"):
+            check_limit(len(self.scope.maps), MOST_NESTED_BLOCKS, "the program", "nested blocks or more")
             self.scope = self.scope.new_child()
             regions.append(self.block(self.enclosed("()", self.argument)))
             self.scope = self.scope.parents
@@ -218,8 +225,9 @@ class _Parser:
     def term(self) -> Size:
         total = self.factor()
         while self.token in ("*", "//", "%"):
-            operator = self.take()
-            total = total * self.factor() if operator == "*" else sizes.OPERATORS[operator](total, self.factor())
+            operator, factor = self.take(), self.factor()
+            check_limit(len(sizes.terms(total)) * len(sizes.terms(factor)), MOST_SIZE_TERMS, "a size", "terms")
+            total = total * factor if operator == "*" else sizes.OPERATORS[operator](total, factor)
         return total
 
     def factor(self) -> Size:
@@ -239,6 +247,6 @@ class _Parser:
 
 def _unquoted(token: str) -> str:
     try:
-        return str(json.loads(token))
+        return str(json.loads(token).encode().decode())  # a lone surrogate could never be written
     except ValueError:
         raise IrtoolError(f"{token} is not a valid string") from None

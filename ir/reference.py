@@ -107,9 +107,7 @@ def _sum(x: Array, axes: tuple[int, ...]) -> Any:
 
 
 @computes(prim.attention)
-def _attention(
-    q: Array, k: Array, v: Array, biases: Sequence[Array], keep: Any, scale: float, fill: float
-) -> Any:
+def _attention(q: Array, k: Array, v: Array, biases: Sequence[Array], keep: Any, scale: float, fill: float) -> Any:
     scores = sum(biases, widened(q) @ widened(k).swapaxes(-1, -2) * scale)
     scores = scores if keep is None else np.where(keep, scores, fill)
     weights = np.exp(scores - scores.max(-1, keepdims=True, initial=-np.inf))

@@ -7,6 +7,7 @@ from google.protobuf.message import DecodeError
 
 from ..ir.errors import IrtoolError
 from ..ir.types import DType
+from .foreign import EXPORT_ADVICE, foreign_kind
 from .schema import ProgramDesc
 
 DENSE, ARRAY = 7, 13
@@ -22,20 +23,6 @@ _FIELDS = (
     "i", "f", "s", "ints", "floats", "strings", "b", "bools", "block_idx", "l", "blocks_idx", "longs", "float64s",
     "var_name", "vars_name", "float64", "scalar", "scalars",
 )  # fmt: skip
-_FOREIGN = (
-    (0, b"version https://git-lfs", "a Git LFS pointer; fetch the real file with `git lfs pull`"),
-    (257, b"ustar", "a tar archive; unpack it first"),
-    (0, b"\x1f\x8b", "a gzip archive; unpack it first"),
-    (0, b"PK\x03\x04", "a zip archive"),
-    (0, b"\x00\x05\x16\x07", "a macOS resource fork"),
-    *(
-        (0, bytes([0x80, protocol]), "a Python pickle, such as .pdparams or .pdiparams.info")
-        for protocol in range(2, 6)
-    ),
-    (0, b"{", "JSON, such as a Paddle 3 program, which irtool does not read"),
-    (0, b"<", "a web page or XML"),
-    (0, bytes(12), "a file of weights"),
-)
 
 
 @attrs.frozen
@@ -89,16 +76,12 @@ def read_program(data: bytes) -> list[BlockDesc]:
     except (DecodeError, UnicodeDecodeError):
         pass
     if (kind := foreign_kind(data)) is not None:
-        raise IrtoolError(f"this is not a Paddle program but {kind}")
+        raise IrtoolError(f"this is not a Paddle program but {kind}" + f"; {EXPORT_ADVICE}" * ("training" in kind))
     if data.count("\ufffd".encode()) > 3:
         raise IrtoolError("the file was damaged by being saved as UTF-8 text; copy it again in binary mode")
     if data[0] == 0x0A and b"\x08\x00\x10\xff" in data[:12]:
         raise IrtoolError("the Paddle program is truncated or damaged")
     raise IrtoolError("this is not a Paddle program (a ProgramDesc protobuf)")
-
-
-def foreign_kind(data: bytes) -> str | None:
-    return next((kind for offset, magic, kind in _FOREIGN if data[offset : offset + len(magic)] == magic), None)
 
 
 def dtype_of(code: int) -> DType:

@@ -8,6 +8,7 @@ from ..ir import pd
 from ..ir.builtin import set_parameter, yield_values
 from ..ir.core import Block, Value
 from ..ir.errors import IrtoolError
+from ..ir.limits import MOST_LOD_LEVELS, check_limit, check_tensor
 from ..ir.names import SEED
 from ..ir.opdef import Builder, SymbolSupply
 from ..ir.program import Program
@@ -86,7 +87,10 @@ def _store_persistables(scope: RootScope, is_step: bool, is_startup: bool) -> No
 
 
 def _feed(variable: VarDesc, sizes: Iterator[Size]) -> LodTensor:
-    shape = tuple(size if size >= 0 else next(sizes) for size in dense(variable).dims)
+    subject = f"the input '{variable.name}'"
+    check_tensor(subject, variable.dims, dtype_of(dense(variable).data_type).itemsize)
+    check_limit(variable.lod_level, MOST_LOD_LEVELS, subject, "levels of sequences")
+    shape = tuple(size if size >= 0 else next(sizes) for size in variable.dims)
     data = Value(TensorType(dtype_of(variable.data_type), shape), name=variable.name)
     names = lod_names(variable.name, variable.lod_level if shape else 0)
     return LodTensor(data, tuple(Value(TensorType(DType.i64, (next(sizes),)), name=name) for name in names))

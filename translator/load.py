@@ -8,6 +8,7 @@ from ..ir.names import SEED
 from ..ir.program import Program, Weights
 from .desc import DENSE, read_program
 from .driver import check_supported, translate
+from .nesting import check_nesting
 from .weights import index_weights, usual_places
 
 
@@ -15,6 +16,7 @@ def load_legacy(model: Path, data: bytes, params: Path | None) -> Program:
     try:
         blocks = read_program(data)
         check_supported(blocks)
+        check_nesting(blocks)
         stored = list({v.name: v for block in blocks for v in block.variables.values() if v.is_stored}.values())
         if other := [variable.name for variable in stored if variable.kind != DENSE]:
             raise IrtoolError(f"the weight '{other[0]}' is not a dense tensor")

@@ -10,6 +10,7 @@ from typing import Any
 from ..ir.errors import IrtoolError
 from ..ir.lazy import np
 from ..ir.types import Array, DType
+from .foreign import foreign_kind
 
 SUFFIXES = (".pdparams", ".pdopt")
 _NAMES, _PIECES = "StructuredToParameterName@@", "UnpackBigParamInfor@@"
@@ -64,8 +65,9 @@ def read_pickle(path: Path) -> dict[str, Array]:
     """The arrays, by the names of their variables. Whatever else the file holds, such as a schedule, is left out."""
     data = path.read_bytes()
     try:
+        _check_opcodes(data)
         content = _Unpickler(io.BytesIO(data), encoding="latin1").load()
-        arrays = _arrays(content)
+        arrays = _arrays(content, set())
         for name, split in content.get(_PIECES, {}).items():
             whole = np.concatenate([arrays.pop(piece) for piece in split["slices"]])
             arrays[name] = whole.reshape(split["OriginShape"])
@@ -77,7 +79,19 @@ def read_pickle(path: Path) -> dict[str, Array]:
         raise IrtoolError(f"this is not a readable pickle of Paddle's variables ({error!r})", path) from None
 
 
-def _arrays(content: dict[str, Any], depth: int = 4) -> dict[str, Array]:
+def _check_opcodes(data: bytes) -> None:
+    """The unpickler would reserve memory for any length, and any place in its memo, that the file states."""
+    import pickletools
+
+    if not data.startswith(b"\x80") and (kind := foreign_kind(data)):
+        raise IrtoolError(f"this is not a pickle of Paddle's variables but {kind}")
+    for opcode, argument, _ in pickletools.genops(data):
+        if opcode.name in ("PUT", "LONG_BINPUT", "FRAME") and argument is not None and argument > len(data):
+            raise IrtoolError("the pickle is truncated or damaged")
+
+
+def _arrays(content: dict[str, Any], seen: set[int]) -> dict[str, Array]:
+    seen.add(id(content))
     arrays = {}
     for key, item in content.items():
         if isinstance(item, tuple) and len(item) == 2 and isinstance(item[0], str):
@@ -86,6 +100,6 @@ def _arrays(content: dict[str, Any], depth: int = 4) -> dict[str, Array]:
             item = item.array
         if isinstance(item, np.ndarray):
             arrays[key] = item
-        elif isinstance(item, dict) and depth:
-            arrays |= _arrays(item, depth - 1)
+        elif isinstance(item, dict) and id(item) not in seen:
+            arrays |= _arrays(item, seen)
     return arrays

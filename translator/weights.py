@@ -11,8 +11,10 @@ from google.protobuf.message import DecodeError
 
 from ..ir.errors import IrtoolError
 from ..ir.lazy import np
+from ..ir.limits import check_tensor
 from ..ir.types import FLOATS, Array, DType, TensorType
-from .desc import VarDesc, dtype_of, foreign_kind
+from .desc import VarDesc, dtype_of
+from .foreign import HEAD_BYTES, foreign_kind
 from .pickles import SUFFIXES, read_pickle
 from .schema import TensorDesc
 
@@ -67,7 +69,7 @@ def _pickled(path: Path, variables: Sequence[VarDesc]) -> dict[str, Record]:
 
 def _inside(folder: Path, name: str) -> Path | None:
     """A variable's file. Its name may hold a slash, but must not lead out of the folder."""
-    if Path(name).is_absolute() or ".." in Path(name).parts or "\0" in name:
+    if Path(name).anchor or ".." in Path(name).parts or "\0" in name:
         return None
     return folder / name if (folder / name).is_file() else None
 
@@ -81,7 +83,7 @@ def _combined(path: Path, variables: Sequence[VarDesc], mapped: bool = True) -> 
     try:
         if buffer[:4].strip(b"\0"):
             raise IrtoolError(
-                f"this is not a file of Paddle weights but {foreign_kind(buffer[:512]) or 'something else'}"
+                f"this is not a file of Paddle weights but {foreign_kind(buffer[:HEAD_BYTES]) or 'something else'}"
             )
         for variable in variables:
             records[variable.name], offset = _record(path, buffer, offset, variable)
@@ -114,6 +116,7 @@ def _record(path: Path, buffer: bytes | mmap.mmap, offset: int, variable: VarDes
         raise IrtoolError(f"the record of '{variable.name}' is damaged")
     dims, dtype = tuple(header.dims), dtype_of(header.data_type)
     _check_fit(variable, dtype, dims, path)
+    check_tensor(f"the weight '{variable.name}'", dims, dtype.itemsize)
     end = offset + math.prod(dims) * dtype.itemsize
     if end > len(buffer):
         raise truncated

@@ -5,12 +5,18 @@ import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from .ir.errors import IrtoolError
 from .ir.lazy import np
+from .ir.limits import MOST_FILE_BYTES
 from .ir.types import Array
+from .translator.foreign import HEAD_BYTES, foreign_kind
 
+if TYPE_CHECKING:
+    import zipfile
+
+_LONGEST_KEY = 65_000
 Content = str | Callable[[IO[bytes]], None]
 
 
@@ -20,6 +26,27 @@ def explaining_os_errors() -> Iterator[None]:
         yield
     except OSError as error:
         raise IrtoolError((error.strerror or str(error)).lower(), error.filename) from error
+
+
+def read_head(path: Path) -> bytes:
+    """Enough to tell what kind of file it is."""
+    with explaining_os_errors(), path.open("rb") as file:
+        return file.read(HEAD_BYTES)
+
+
+def read_limited(path: Path) -> bytes:
+    """The whole of a program or a spec. A stream is read only as far as the limit."""
+    chunks = []
+    with explaining_os_errors(), path.open("rb") as file:
+        size, done = path.stat().st_size, 0
+        while max(size, done) <= MOST_FILE_BYTES and (chunk := file.read(size or 1 << 20)):
+            chunks.append(chunk)
+            done += len(chunk)
+        if max(size, done) > MOST_FILE_BYTES:
+            kind = foreign_kind(chunks[0] if chunks else file.read(HEAD_BYTES))
+            message = f"the file is past irtool's limit of {MOST_FILE_BYTES:,} bytes for a program or a spec"
+            raise IrtoolError(message + (f", and seems to be {kind}" if kind else ""), path)
+    return b"".join(chunks)
 
 
 def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
@@ -67,6 +94,8 @@ def npz_content(arrays: Iterable[tuple[str, Array]], comment: str = "") -> Conte
         with zipfile.ZipFile(file, "w") as archive:
             archive.comment = comment.encode()
             for name, array in arrays:
+                if "\0" in name or len(name.encode()) > _LONGEST_KEY:  # zipfile would cut it short, or crash
+                    raise IrtoolError(f"an .npz file cannot hold the name {name[:80]!r}")
                 with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                     np.lib.format.write_array(member, array, allow_pickle=False)
 
@@ -77,9 +106,11 @@ def index_npz(path: Path) -> dict[str, Callable[[], Array]]:
     """A loader for each array of an .npz file."""
     import zipfile
 
-    with _reading_npz(path), zipfile.ZipFile(path) as archive:
-        members = archive.namelist()
-    return {member.removesuffix(".npy"): functools.partial(_read_member, path, member) for member in members}
+    with _reading_npz(path):
+        archive = zipfile.ZipFile(path)  # open while any loader lives, since opening it reads the whole index
+    return {
+        name.removesuffix(".npy"): functools.partial(_read_member, path, archive, name) for name in archive.namelist()
+    }
 
 
 def npz_comment(path: Path) -> str:
@@ -93,18 +124,17 @@ def read_npz(path: Path) -> dict[str, Array]:
     return {name: load() for name, load in index_npz(path).items()}
 
 
-def _read_member(path: Path, member: str) -> Any:
-    import zipfile
-
-    with _reading_npz(path), zipfile.ZipFile(path) as archive, archive.open(member) as file:
+def _read_member(path: Path, archive: "zipfile.ZipFile", member: str) -> Any:
+    with _reading_npz(path), archive.open(member) as file:
         return np.lib.format.read_array(file, allow_pickle=False)
 
 
 @contextlib.contextmanager
 def _reading_npz(path: Path) -> Iterator[None]:
-    with explaining_os_errors():
-        path.open("rb").close()
     try:
         yield
     except Exception as error:  # zipfile, zlib and NumPy's header parser each have their own
-        raise IrtoolError(f"this is not a readable .npz file of named arrays ({error})", path) from error
+        head = read_head(path)
+        kind = None if head.startswith(b"PK") else foreign_kind(head)
+        cause = f"but {kind}" if kind else f"({error})"
+        raise IrtoolError(f"this is not a readable .npz file of named arrays {cause}", path) from error

@@ -3,20 +3,47 @@
 import re
 from pathlib import Path
 
-from ._files import Content, explaining_os_errors, index_npz, npz_content
+from ._files import Content, explaining_os_errors, index_npz, npz_content, read_head, read_limited
 from .ir import IrtoolError, Program, parse
 from .ir.builtin import PARAMETER
+from .ir.limits import check_tensor
 from .ir.program import Weights
+from .translator.foreign import EXPORT_ADVICE, foreign_kind
 from .translator.load import load_legacy
 
 _LOOKS_LIKE_IR = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s|#[^\n]*\n)*irtool\.ir\s")
 _UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
+_CHECKPOINTS = (".pdparams", ".pdopt")
+_ACCESSORIES = (".md", ".txt", ".yml", ".yaml", ".json", ".py", ".jpg", ".png", ".npz")
 
 
 def read_model(model: Path, params: Path | None) -> Program:
+    program = _read_any(model, params)
+    for op in program.body.walk():
+        for result in op.results:
+            try:
+                check_tensor("its result", result.shape, result.dtype.itemsize)
+            except IrtoolError as error:
+                raise error.at(op.where) from None
+    return program
+
+
+def _refuse_stand_ins(model: Path) -> None:
+    """Say what a folder or a prefix has in place of a program."""
+    files = sorted(model.iterdir()) if model.is_dir() else [Path(f"{model}{suffix}") for suffix in _CHECKPOINTS]
+    files = [path for path in files if path.is_file() and not path.name.startswith("._")]
+    if saved := [path for path in files if path.suffix in _CHECKPOINTS]:
+        message = f"{saved[0].name} is a training checkpoint, which has weights but no program; {EXPORT_ADVICE}"
+        raise IrtoolError(message, model)
+    for path in files:
+        if path.suffix not in _ACCESSORIES and (kind := foreign_kind(read_head(path))):
+            raise IrtoolError(f"the folder holds no Paddle program, and {path.name} is {kind}", model)
+
+
+def _read_any(model: Path, params: Path | None) -> Program:
     with explaining_os_errors():
         path = _program_file(model)
-        data = path.read_bytes()
+        data = read_limited(path)
         if path.suffix == ".ir" or _LOOKS_LIKE_IR.match(data):
             return _read_ir(path, data, params)
         return load_legacy(path, data, params)
@@ -28,6 +55,7 @@ def _program_file(model: Path) -> Path:
     prefixed = [path for suffix in (".pdmodel", ".ir") if (path := Path(f"{model}{suffix}")).is_file()]
     if not model.is_dir():
         if not prefixed:
+            _refuse_stand_ins(model)
             raise IrtoolError("no such file, folder or prefix of a .pdmodel", model)
         return prefixed[0]
     for pattern in "*.pdmodel", "__model__", "model", "*.ir":
@@ -39,6 +67,7 @@ def _program_file(model: Path) -> Path:
         if found:
             return found[0]
     if not prefixed:
+        _refuse_stand_ins(model)
         raise IrtoolError("the folder holds no .pdmodel, __model__ or .ir file", model)
     return prefixed[0]
 
@@ -52,8 +81,11 @@ def _read_ir(path: Path, data: bytes, params: Path | None) -> Program:
         # Windows PowerShell saves redirected output as UTF-16.
         program = parse(data.decode("utf-16" if data.startswith(_UTF16_MARKS) else "utf-8"))
     except UnicodeDecodeError:
-        raise IrtoolError("this is not irtool's IR, which is UTF-8 text", path) from None
+        kind = foreign_kind(data) or "something other than UTF-8 text"
+        raise IrtoolError(f"this is not irtool's IR but {kind}", path) from None
     except IrtoolError as error:
+        if not _LOOKS_LIKE_IR.match(data) and (found_kind := foreign_kind(data)) not in (None, "plain text"):
+            raise IrtoolError(f"this is not irtool's IR but {found_kind}", path) from None
         raise IrtoolError(str(error), path) from error
     weights = params or weights_path(path)
     found = params is not None or weights.is_file()

@@ -8,7 +8,7 @@ from pathlib import Path
 import attrs
 
 from .._api import PathLike
-from .._files import explaining_os_errors
+from .._files import read_limited
 from ..ir import IrtoolError
 from ..ir.mesh import DistAttr, Mesh
 
@@ -37,8 +37,7 @@ class Sharding:
     @classmethod
     def load(cls, path: PathLike) -> "Sharding":
         """Read a JSON object with Paddle's keys `process_shape`, `process_group` and `dims_mapping`."""
-        with explaining_os_errors():
-            data = Path(path).read_bytes()
+        data = read_limited(Path(path))
         try:
             spec = json.loads(data)
         except (ValueError, RecursionError) as error:
