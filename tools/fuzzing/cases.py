@@ -11,7 +11,6 @@ from hypothesis import strategies
 Array = np.ndarray[Any, Any]
 FLOATS = ("float32", "float64")
 NUMBERS = (*FLOATS, "int64", "int32")
-EMPTY = "an empty input"
 DTYPE_CODES = {"bool": 0, "int32": 2, "int64": 3, "float32": 5, "float64": 6}
 
 

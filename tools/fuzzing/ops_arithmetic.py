@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .cases import DTYPE_CODES, EMPTY, FLOATS, NUMBERS, Array, Case, Draw, draws
+from .cases import DTYPE_CODES, FLOATS, NUMBERS, Array, Case, Draw, draws
 
 # The attributes of each activation, and the range that they are drawn from.
 _PARAMETERS: dict[str, dict[str, tuple[float, float]]] = {
@@ -89,7 +89,7 @@ def same_shapes(d: Draw) -> Case:
     y = d.pick(d.like(x), x)
     return {
         "atan2": d.case(X1=x, X2=y),
-        "sum": d.case(X=[x, y, x][: d.integer(1, 3)]).unless(not x.size, EMPTY),
+        "sum": d.case(X=[x, y, x][: d.integer(1, 3)]).unless(not x.size, "a sum of empty tensors"),
         "where": d.case(X=x, Y=y, Condition=d.values(x.shape, "bool")),
         "lerp": d.case(X=x, Y=y, Weight=d.like(x, d.stretchable(x.shape))),
     }.get(d.type) or d.case(X=x, Y=y)

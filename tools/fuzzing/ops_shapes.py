@@ -3,9 +3,10 @@
 import math
 from typing import Any
 
+import hypothesis
 import numpy as np
 
-from .cases import DTYPE_CODES, EMPTY, FLOATS, NUMBERS, Array, Case, Draw, draws, fixed
+from .cases import DTYPE_CODES, FLOATS, NUMBERS, Array, Case, Draw, draws, fixed
 
 
 def _resized(x: Array, axis: int, size: int) -> list[int]:
@@ -54,7 +55,7 @@ def reshape(d: Draw) -> Case:
     if d.flag():
         shape[d.integer(0, len(shape) - 1)] = -1
     if d.type == "reshape":
-        return d.case(X=x, shape=shape).unless(not x.size, EMPTY)
+        return d.case(X=x, shape=shape)
     return d.case("Out XShape-", d.ints("shape", shape, "Shape", "ShapeTensor") | {"shape": shape}, X=x)
 
 
@@ -94,12 +95,14 @@ def splitting(d: Draw) -> Case:
     x, parts = d.array(1), d.integers(1, 3, d.integer(1, 3))
     axis = d.axis(x.ndim)
     if d.type != "split":
+        hypothesis.assume(x.shape[axis])
         slot = "Y" if d.type == "unstack" else "Out"
         return d.case(f"{slot}*{x.shape[axis]}", {"num": x.shape[axis]} if slot == "Y" else {}, X=x, axis=axis)
     if d.flag():
         return d.case(f"Out*{len(parts)}", X=d.like(x, _resized(x, axis, len(parts) * 2)), axis=axis, num=len(parts))
     sections = d.ints("sections", [*parts[:-1], d.pick(parts[-1], -1)], scalars="SectionsTensorList")
-    return d.case(f"Out*{len(parts)}", sections, X=d.like(x, _resized(x, axis, sum(parts))), axis=axis)
+    case = d.case(f"Out*{len(parts)}", sections, X=d.like(x, _resized(x, axis, sum(parts))), axis=axis)
+    return case.unless(axis < 0, "split along a negative axis")
 
 
 @draws("expand_v2 expand_as_v2 expand_as expand tile")
@@ -160,8 +163,8 @@ def crop(d: Draw) -> Case:
     return d.case("Out", sizes, d.ints("offsets", offsets, "Offsets", "OffsetsTensor"), X=x)
 
 
-def _bounds(d: Draw, x: Array, steps: str) -> tuple[dict[str, Any], list[int]]:
-    """The arguments of a slice, and the shape that Python would give it."""
+def _bounds(d: Draw, x: Array, steps: str) -> tuple[dict[str, Any], list[int], bool]:
+    """The arguments of a slice, the shape that Python would give it, and whether it lies beyond the end."""
     axes, shape = sorted(axis % x.ndim for axis in d.axes(x.ndim, 1)[:2]), [*x.shape]
     bounds, dropped = [], []
     for axis in axes:
@@ -180,21 +183,23 @@ def _bounds(d: Draw, x: Array, steps: str) -> tuple[dict[str, Any], list[int]]:
     for name, values in zip(filter(None, ("starts", "ends", steps)), zip(*bounds)):
         vector = "" if steps == "steps" else f"{name.title()}Tensor"
         arguments |= d.ints(name, values, vector, f"{name.title()}TensorList")
-    return arguments, [size for axis, size in enumerate(shape) if axis not in dropped]
+    is_beyond = any(min(start, end) >= x.shape[axis] for axis, (start, end, _) in zip(axes, bounds))
+    return arguments, [size for axis, size in enumerate(shape) if axis not in dropped], is_beyond
 
 
 @draws("slice strided_slice")
 def slicing(d: Draw) -> Case:
     x = d.array(1)
-    arguments, _ = _bounds(d, x, "strides" if d.type == "strided_slice" else "")
+    arguments, _, is_beyond = _bounds(d, x, "strides" if d.type == "strided_slice" else "")
     is_dynamic = any("Tensor" in name for name in arguments)
-    return d.case("Out", arguments, Input=x, infer_flags=[-1 if is_dynamic else 1] * len(arguments["axes"]))
+    case = d.case("Out", arguments, Input=x, infer_flags=[-1 if is_dynamic else 1] * len(arguments["axes"]))
+    return case.unless(is_beyond and d.type == "strided_slice", "a strided slice beyond the end")
 
 
 @draws("set_value")
 def set_value(d: Draw) -> Case:
     x = d.array(1, 4, [*DTYPE_CODES])
-    arguments, shape = _bounds(d, x, "steps")
+    arguments, shape, _ = _bounds(d, x, "steps")
     value = d.like(x, d.stretchable([max(size, 1) for size in shape]) or [1])
     given = d.pick({"ValueTensor": value}, {"values": value.ravel().tolist(), "shape": [*value.shape]})
     return d.case("Out", arguments, given, Input=x, dtype=DTYPE_CODES[x.dtype.name])
@@ -269,17 +274,16 @@ def sorting(d: Draw) -> Case:
     x = d.array(1, 3) if d.flag() else d.values([2, d.integer(17, 200)], *NUMBERS)
     axis = -1 if d.type == "top_k" else d.axis(x.ndim)
     k = min(d.pick(1, 2, d.integer(1, 200)), x.shape[axis])
-    options = {
+    options: Any = {
         "top_k": {"k": k, **d.some(K=d.vector(k))},
         "top_k_v2": {"k": k, "axis": axis, **d.some(K=d.vector(k), largest=d.flag(), sorted=d.flag())},
         "argsort": {"axis": axis, **d.some(descending=d.flag())},
         "kthvalue": {"k": k, "axis": axis, **d.some(keepdim=d.flag())},
         "mode": {"axis": axis, **d.some(keepdim=d.flag())},
     }[d.type]
-    is_tied = ((x == x.max(axis, keepdims=True, initial=-99)).sum(axis) > 1).any()
-    return d.case("Out Indices", options, X=x).unless(
-        d.type == "top_k_v2" and k == 1 and is_tied, "the first of equal maxima"
-    )
+    is_tied = (np.diff(np.sort(x, axis), axis=axis) == 0).any()
+    is_reordered = d.type == "top_k" or (d.type == "top_k_v2" and k == 1 and options.get("largest", True))
+    return d.case("Out Indices", options, X=x).unless(is_tied and is_reordered, "ties in top_k")
 
 
 @draws("nanmedian")

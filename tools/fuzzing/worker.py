@@ -58,8 +58,8 @@ def _run(request: dict[str, Any]) -> dict[str, Any]:
     data = program.desc.serialize_to_string()
     executor = base.Executor(base.CPUPlace())
     results = executor.run(program, feeds, request["fetches"], scope=base.core.Scope(), return_numpy=False)
-    if any(list(np.array(each).shape) != each.shape() for each in results):
-        return {"refusal": "it left an output without memory"}
+    if any(not each._is_initialized() and each.shape() == [0] for each in results):
+        return {"refusal": "it left an output unset"}
     return {"program": data, "results": [(_pack(each), each.lod()) for each in results]}
 
 
@@ -81,9 +81,9 @@ def main(channel: Any) -> None:
     getattr(paddle, "enable_static", lambda: None)()
     resource.setrlimit(resource.RLIMIT_AS, (_MOST_BYTES, _MOST_BYTES))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    channel.send(
-        (paddle.__version__, [type for type, kernels in base.core._get_all_register_op_kernels().items() if kernels])
-    )
+    kernels = base.core._get_all_register_op_kernels()
+    types = [proto.type for proto in base.framework.get_all_op_protos() if kernels.get(proto.type)]
+    channel.send((paddle.__version__, types))
     while True:
         child = os.fork()
         if not child:
