@@ -3,7 +3,9 @@
 from . import pd, prim
 from .builtin import if_else, parameter, scan, set_parameter, while_loop
 from .core import Block, Location, Op, Value
+from .custom import register_gradient, register_host_op, register_op
 from .errors import IrtoolError
+from .opdef import fresh_size
 from .parser import parse
 from .program import Program
 from .sizes import symbol
@@ -19,11 +21,15 @@ __all__ = [
     "Program",
     "TensorType",
     "Value",
+    "fresh_size",
     "if_else",
     "parameter",
     "parse",
     "pd",
     "prim",
+    "register_gradient",
+    "register_host_op",
+    "register_op",
     "scan",
     "set_parameter",
     "symbol",

@@ -15,6 +15,7 @@ from typing import Any, Generic, ParamSpec, Self, TypeVar
 from .contents import track_contents
 from .core import OPS, Block, Contents, Location, Op, Value, arguments_key, map_arguments, map_leaves
 from .errors import IrtoolError
+from .plugins import load_installed
 from .sizes import Expr, symbol
 from .types import TensorType
 
@@ -51,7 +52,7 @@ class OpDef(Generic[P, R]):
         if name in OPS:
             raise IrtoolError(f"the op {name} is already defined")
         self.name, self.function, self.family = name, function, family
-        self.__doc__ = function.__doc__
+        self.__doc__, self.__wrapped__ = function.__doc__, function  # for `help` and `inspect.signature`
         code, defaults = function.__code__, function.__defaults__ or ()
         self.parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
         self.positional = self.parameters[: code.co_argcount]
@@ -60,6 +61,9 @@ class OpDef(Generic[P, R]):
 
     def __repr__(self) -> str:
         return self.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _named, (self.name,)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         builder, arguments = current_builder(), self.bind(args, kwargs)
@@ -79,7 +83,22 @@ class OpDef(Generic[P, R]):
         return {name: map_leaves(given[name], lambda leaf: leaf) for name in self.parameters}
 
 
+def _named(name: str) -> OpDef[..., Any]:
+    from .autodiff import find_definition
+
+    load_installed()
+    if (definition := find_definition(name)) is None:
+        raise IrtoolError(f"the op {name} is not defined; import its plug-in first")
+    return definition
+
+
 KERNELS: dict[OpDef[..., Any], Kernel] = {}
+
+
+def publish_ops(namespace: dict[str, Any]) -> None:
+    """Make a module's ops all that `dir` shows of it, and all that `import *` takes."""
+    names = sorted(name for name, each in namespace.items() if isinstance(each, OpDef) and not name.startswith("_"))
+    namespace.update(__all__=names, __dir__=lambda: names)
 
 
 def primitive(family: Family) -> Callable[[Callable[P, TensorType]], OpDef[P, Value]]:

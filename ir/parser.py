@@ -11,9 +11,11 @@ from typing import Any, TypeVar
 from . import sizes
 from .autodiff import find_definition
 from .core import Block, Location, Op, Value
+from .custom import PREFIX
 from .errors import IrtoolError
 from .limits import MOST_DIGITS, MOST_NESTED_BLOCKS, MOST_SIZE_TERMS, check_limit, check_tensor
 from .opdef import SymbolSupply
+from .plugins import load_installed
 from .printer import FORMAT, PLAIN_NAME, VERSION
 from .program import Program
 from .sizes import Expr, Size
@@ -152,8 +154,10 @@ class _Parser:
         labels = self.separated(self.label) if self.token == "%" else []
         if labels:
             self.expect("=")
+        if is_custom := self.token.startswith(PREFIX):
+            load_installed()
         if (definition := find_definition(self.token)) is None:
-            raise self.unexpected("the name of a known op")
+            raise self.unexpected("an op whose plug-in is loaded" if is_custom else "the name of a known op")
         self.take()
         given = self.enclosed("()", self.named_literal)
         keywords = {name: literal for name, literal in given if name}

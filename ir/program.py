@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import attrs
 
 from .builtin import PARAMETER, SET_PARAMETER, yield_values
 from .core import Block, Op, Value
 from .errors import IrtoolError
+from .flat import FlatBlock, flatten, unflatten
 from .opdef import Builder, SymbolSupply
 from .printer import print_program
 from .types import Array, TensorType, format_shape
@@ -67,6 +69,10 @@ class Weights:
         copy.shared = dict(self.shared)
         return copy
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the arrays themselves, and so needs neither their files nor their owners."""
+        return Weights, (None, self._hint), None, None, ((name, self[name]) for name in self)
+
 
 @attrs.define(eq=False, repr=False)
 class Program:
@@ -92,6 +98,17 @@ class Program:
 
     def __str__(self) -> str:
         return print_program(self.body, self.output_names)
+
+    def copy(self) -> Program:
+        """A program with the same ops, which can be changed on its own. The two read the same arrays."""
+        return _unflattened(
+            flatten(self.body), self.weights.copy(), self.output_names, self.symbols.count, self.sources
+        )
+
+    __copy__ = copy
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unflattened, (flatten(self.body), self.weights, self.output_names, self.symbols.count, self.sources)
 
     def __repr__(self) -> str:
         return f"<program ({', '.join(self.inputs)}) -> ({', '.join(self.output_names)})>"
@@ -139,3 +156,9 @@ class Program:
         if op.block is None:
             raise IrtoolError(f"{op.name} is no longer in a program")
         return Builder(op.block, self.symbols, before=op._next if after else op, location=op.location)
+
+
+def _unflattened(
+    body: FlatBlock, weights: Weights, output_names: tuple[str, ...], symbols: int, sources: tuple[Path, ...]
+) -> Program:
+    return Program(unflatten(body), output_names, weights, SymbolSupply(symbols), sources)

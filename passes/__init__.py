@@ -17,7 +17,8 @@ from . import (  # noqa: F401 (they register)
     lowering,
     weights,
 )
+from .failures import PassError
 from .manager import register_pass, run_passes
-from .rewrite import pattern, rewrite
+from .rewrite import Pattern, pattern, rewrite
 
-__all__ = ["pattern", "register_pass", "rewrite", "run_passes"]
+__all__ = ["PassError", "Pattern", "pattern", "register_pass", "rewrite", "run_passes"]

@@ -1,6 +1,7 @@
 """The pattern rewrite driver. It owns insertion, use lists, dead ops and the iteration limit."""
 
 import collections
+import inspect
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import attrs
 from ..ir.core import Op, Value
 from ..ir.errors import IrtoolError
 from ..ir.opdef import OpDef, as_tuple
+from ..ir.plugins import blaming
 from ..ir.program import Program
 
 Replacement = Value | Sequence[Value] | None
@@ -17,19 +19,37 @@ _REWRITES_PER_OP = 100
 
 @attrs.frozen
 class Pattern:
+    """A rewrite of some ops. Calling it on a program applies it everywhere, so it is also a pass."""
+
     name: str
     definitions: Sequence[OpDef[..., Any]]
     apply: Callable[[Op], Replacement]
+    function: Callable[..., Replacement]
+
+    def __call__(self, program: Program) -> int:
+        return rewrite(program, [self])
 
 
 def pattern(*definitions: OpDef[..., Any]) -> Callable[[Callable[..., Replacement]], Pattern]:
     """Make a pattern of a function that has its op's signature, and returns what replaces the op or `None`."""
-    return lambda function: Pattern(function.__name__, definitions, lambda op: function(**op.arguments))
+    if not definitions or not all(isinstance(each, OpDef) for each in definitions):
+        raise IrtoolError("name the ops that a pattern applies to, as in @pattern(pd.relu)")
+
+    def make(function: Callable[..., Replacement]) -> Pattern:
+        for each in definitions:
+            try:
+                inspect.signature(function).bind(**dict.fromkeys(each.parameters))
+            except TypeError:
+                wanted = f"the arguments of {each.name}: {', '.join(each.parameters)}"
+                raise IrtoolError(f"the pattern {function.__name__} must take {wanted}") from None
+        return Pattern(function.__name__, definitions, lambda op: function(**op.arguments), function)
+
+    return make
 
 
 def op_pattern(*definitions: OpDef[..., Any]) -> Callable[[Callable[[Op], Replacement]], Pattern]:
     """Like `pattern`, for a function that takes the op itself."""
-    return lambda function: Pattern(function.__name__, definitions, function)
+    return lambda function: Pattern(function.__name__, definitions, function, function)
 
 
 def rewrite(program: Program, patterns: Iterable[Pattern]) -> int:
@@ -54,11 +74,17 @@ def rewrite(program: Program, patterns: Iterable[Pattern]) -> int:
 def _try(program: Program, each: Pattern, op: Op) -> list[Op] | None:
     """The ops to look at again, or `None` if the pattern did not apply."""
     with program.builder(before=op) as builder:
-        new = as_tuple(each.apply(op))
+        try:
+            new = as_tuple(each.apply(op))
+        except Exception:
+            with blaming(f"the pattern {each.name}", each.function):  # entering it for every op would be slow
+                raise
     if not new or new == op.results:
         for unused in reversed(builder.created):
             unused.erase()
         return None
+    if not all(isinstance(value, Value) for value in new):
+        raise IrtoolError(f"the pattern {each.name} must return values or None, not {new[0]!r}", op.location)
     if op.symbols:
         raise IrtoolError(f"the pattern {each.name} replaced {op.name}, which defines sizes", op.location)
     old_types, new_types = [value.type for value in op.results], [value.type for value in new]

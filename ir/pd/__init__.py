@@ -1,8 +1,10 @@
 """Ops with the names and the meaning that they have in Paddle's PIR, as Paddle 2.6.2 computes them on a CPU.
 
 Each is one function: the signature is its schema, and the body decomposes it into primitives.
+The ops are public. Any other name that can be reached here is internal.
 """
 
+from ..opdef import publish_ops
 from .activation import *
 from .beams import *
 from .boxes import *
@@ -45,3 +47,5 @@ from .special import *
 from .summation import *
 from .suppression import *
 from .updating import *
+
+publish_ops(globals())

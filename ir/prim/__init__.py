@@ -2,8 +2,10 @@
 
 Operands are never converted implicitly. Where two symbolic sizes must be equal but cannot be proved so,
 building the op also builds a `prim.require`, which is checked when the program runs.
+The ops are public. Any other name that can be reached here is internal.
 """
 
+from ..opdef import publish_ops
 from .collective import *
 from .contraction import *
 from .pointwise import *
@@ -14,3 +16,5 @@ from .selection import *
 from .sorting import *
 from .sources import *
 from .views import *
+
+publish_ops(globals())

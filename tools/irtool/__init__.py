@@ -1,18 +1,31 @@
 """irtool compiles legacy PaddlePaddle programs to an SSA IR and to Triton kernels.
 
-The public API is what `__all__` lists here, in `irtool.ir` and in `irtool.passes`.
+The public API is what `__all__` lists here, and in `irtool.ir`, `.passes`, `.training` and `.testing`.
 """
 
 from typing import TYPE_CHECKING, Any
 
 from ._api import build, compile, load, save, triton_source
+from ._rules import register_rule
 from .ir import IrtoolError, Program
+from .translator.legacy_op import LegacyOp
 
 if TYPE_CHECKING:
     from .backends.model import Model
 
 __version__ = "0.1.0"
-__all__ = ["IrtoolError", "Model", "Program", "build", "compile", "load", "save", "triton_source"]
+__all__ = [
+    "IrtoolError",
+    "LegacyOp",
+    "Model",
+    "Program",
+    "build",
+    "compile",
+    "load",
+    "register_rule",
+    "save",
+    "triton_source",
+]
 
 
 def __getattr__(name: str) -> Any:

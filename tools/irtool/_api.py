@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from ._files import check_outputs, explaining_os_errors, write_files
 from ._storage import ir_files, read_model
 from .ir import IrtoolError, Op, Program
+from .ir.custom import without_custom_composites
 from .ir.names import gradient_of
+from .ir.plugins import load_installed
 from .ir.rebuild import bind_inputs, pin, rebuild
 
 if TYPE_CHECKING:
@@ -56,6 +58,7 @@ def load(model: PathLike, *, params: PathLike | None = None, fetch: Sequence[str
 
     `params` names the weights if they are not beside it. `fetch` names variables to output instead of its own.
     """
+    load_installed()
     program = read_model(Path(model), None if params is None else Path(params))
     if fetch:
         select_outputs(program, [fetch] if isinstance(fetch, str) else fetch)
@@ -115,6 +118,7 @@ def compile(
     from .backends.walker import UnmetRequirement, input_requirements
 
     target, folder, program = Target.named(arch), Path(folder), _runnable(program, shapes)
+    program = without_custom_composites(program)
     if folder.exists() and not folder.is_dir():
         raise IrtoolError("this is a file, and the output needs a folder", folder)
     check_outputs(ir_files(program, folder / "program.ir"), program.sources)

@@ -46,7 +46,7 @@ class Case:
         """The outputs, computed one primitive at a time with no pass but decomposition."""
         shapes = {name: array.shape for name, array in self.feeds.items()}
         is_empty = any(0 in shape for shape in shapes.values())
-        has_composites = any(op.name.startswith("pd.") for op in self.program.body.walk())
+        has_composites = any(op.name.startswith(("pd.", "custom.")) for op in self.program.body.walk())
         program = self.program
         if is_empty or has_composites:
             program = rebuild(program, shapes=shapes if is_empty else None, inline=True)
