@@ -21,11 +21,16 @@ from .scope import INTERFACE, RootScope, dense
 from .variables import LodTensor, lod_names
 
 
-def check_supported(blocks: Sequence[BlockDesc]) -> None:
+def unsupported_types(blocks: Sequence[BlockDesc]) -> dict[str, int]:
+    """The op types that have no rule, and how often each occurs."""
     unrun = backward_blocks(blocks)
     counts = collections.Counter(op.type for at, block in enumerate(blocks) if at not in unrun for op in block.ops)
-    if missing := sorted(type for type in counts if not find_rule(type) and type not in INTERFACE):
-        raise IrtoolError(f"unsupported op types: {', '.join(f'{type} ({counts[type]})' for type in missing)}")
+    return {type: counts[type] for type in sorted(counts) if not find_rule(type) and type not in INTERFACE}
+
+
+def check_supported(blocks: Sequence[BlockDesc]) -> None:
+    if missing := unsupported_types(blocks):
+        raise IrtoolError(f"unsupported op types: {', '.join(f'{type} ({n})' for type, n in missing.items())}")
 
 
 def translate(blocks: Sequence[BlockDesc], stored: Mapping[str, TensorType]) -> Program:
@@ -39,7 +44,7 @@ def translate(blocks: Sequence[BlockDesc], stored: Mapping[str, TensorType]) -> 
 
 def _translate(blocks: Sequence[BlockDesc], stored: Mapping[str, TensorType], has_0d: bool) -> Program:
     block, body = blocks[0], Block()
-    fed = _interface(block, "feed") if any(op.type == "feed" for op in block.ops) else _unwritten(block)
+    fed = fed_names(block)
     sizes = (symbol(f"d{number}") for number in itertools.count())
     with Builder(body, SymbolSupply()) as builder:
         scope = RootScope(blocks, stored, has_0d)
@@ -51,7 +56,7 @@ def _translate(blocks: Sequence[BlockDesc], stored: Mapping[str, TensorType], ha
         idle = {level for feed in feeds.values() if not any(x.users for x in feed.levels) for level in feed.levels}
         body.arguments = tuple(x for feed in feeds.values() for x in (feed.data, *feed.levels) if x not in idle)
         outputs: dict[str, Value] = {}
-        for name in _interface(block, "fetch"):
+        for name in fetched_names(block):
             outputs |= {} if name in outputs else _fetch(name, scope.tensor(name), idle)
         _store_persistables(scope, is_step=not outputs, is_startup=not outputs and not feeds)
         yield_values(list(outputs.values()))
@@ -99,6 +104,14 @@ def _feed(variable: VarDesc, sizes: Iterator[Size]) -> LodTensor:
 def _fetch(name: str, tensor: LodTensor, idle: set[Value]) -> dict[str, Value]:
     levels = zip(lod_names(name, len(tensor.levels)), tensor.levels)
     return {name: tensor.data} | {key: pd.assign(level) for key, level in levels if level not in idle}
+
+
+def fed_names(block: BlockDesc) -> list[str]:
+    return _interface(block, "feed") or _unwritten(block)
+
+
+def fetched_names(block: BlockDesc) -> list[str]:
+    return _interface(block, "fetch")
 
 
 def _interface(block: BlockDesc, type: str) -> list[str]:

@@ -1,8 +1,7 @@
 """The `irtool` command."""
 
 import functools
-import importlib
-import os
+import json
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -12,7 +11,7 @@ import click
 
 from . import __version__, _api
 from ._files import check_outputs, npz_content, read_npz, write_files
-from .ir import IrtoolError, Program, verify
+from .ir import IrtoolError, Program, plugins
 from .ir.rebuild import pin
 
 _PATH = click.Path(path_type=Path, readable=False)
@@ -33,6 +32,7 @@ _shapes = click.option(
     "--shape", "shapes", multiple=True, metavar="NAME=N,N,...", callback=_parse_shapes,
     help="Pin the shape of an input, and build it into the kernels. Repeatable.",
 )  # fmt: skip
+_params = click.option("--params", type=_PATH, help="The weights, if they are not beside MODEL: a file or a folder.")
 _backend = click.option("--backend", type=click.Choice(["numpy", "triton"]), default="numpy", show_default=True)
 _precision = click.option(
     "--precision", type=click.Choice(["fp32", "tf32", "fp16"]), default="fp32", show_default=True,
@@ -42,11 +42,13 @@ _precision = click.option(
 
 def _with_program(command: Callable[..., None]) -> Callable[..., None]:
     @click.argument("model", type=_PATH)
-    @click.option("--params", type=_PATH, help="The weights, if they are not beside MODEL: a file or a folder.")
+    @_params
     @click.option("--fetch", multiple=True, metavar="NAME", help="Output this variable instead. Repeatable.")
     @functools.wraps(command)
     def loading(model: Path, params: Path | None, fetch: Sequence[str], **options: Any) -> None:
-        command(_api.load(model, params=params, fetch=fetch), **options)
+        program = _api.load(model, params=params, fetch=fetch)
+        program.sources += _plugins()
+        command(program, **options)
 
     return loading
 
@@ -64,7 +66,29 @@ def _write_ir(program: Program, output: Path | None) -> None:
         _api.save(program, output)
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+def _load_plugins(context: click.Context, parameter: click.Parameter, files: tuple[Path, ...]) -> None:
+    context.meta["irtool.plugins"] = files
+    plugins.load_installed()
+    for file in files:
+        plugins.load_file(file)
+
+
+def _plugins() -> tuple[Path, ...]:
+    return tuple(click.get_current_context().meta["irtool.plugins"])
+
+
+class _Commands(click.Group):
+    """Every command takes plug-ins, and loads them before it does anything else."""
+
+    def add_command(self, cmd: click.Command, name: str | None = None) -> None:
+        option = click.option(
+            "--plugin", multiple=True, type=_PATH, is_eager=True, expose_value=False, callback=_load_plugins,
+            help="Run this Python file first, to register ops, rules or passes. Repeatable.",
+        )  # fmt: skip
+        super().add_command(option(cmd), name)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="irtool")
 def cli() -> None:
     """Compile legacy PaddlePaddle programs to an SSA IR and to Triton kernels.
@@ -92,32 +116,66 @@ def translate(program: Program, output: Path | None, emit: str | None, shapes: _
 
 
 @cli.command()
+@click.argument("model", type=_PATH)
+@_params
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON object instead of text.")
+@click.option("--graph", type=_PATH, help="Also draw the ops: a .dot file, or an .svg file if Graphviz is installed.")
+def inspect(model: Path, params: Path | None, as_json: bool, graph: Path | None) -> None:
+    """Say what MODEL takes, gives and holds, and whether irtool supports it."""
+    from . import _outline, _picture, _summary
+
+    if graph is not None and graph.suffix not in (".dot", ".svg"):
+        raise click.UsageError("--graph takes a .dot or an .svg file")
+    outline = _outline.read_outline(model, params)
+    if graph is not None:
+        write_files({graph: (_picture.svg if graph.suffix == ".svg" else _picture.dot)(outline)}, outline.sources)
+    click.echo(json.dumps(_summary.summary(outline), indent=2) if as_json else _summary.summary_text(outline).rstrip())
+
+
+def _list_passes(context: click.Context, parameter: click.Parameter, wanted: bool) -> None:
+    if wanted:
+        from .passes.manager import catalogue
+
+        for usage, summary in catalogue():
+            click.echo(f"{usage}\n{click.wrap_text(summary, 100, '    ', '    ')}".rstrip())
+        context.exit()
+
+
+@cli.command()
 @_with_program
 @click.option(
     "-p", "--passes", multiple=True, metavar="PASS[,PASS...]", help="Passes or pipelines, as name{option=value}."
 )
 @click.option("-o", "--output", type=_PATH, help="Write here instead of to standard output.")
-@click.option("--import", "modules", multiple=True, metavar="MODULE", help="Import a module that registers passes.")
+@click.option("-q", "--quiet", is_flag=True, help="Do not print the result.")
+@click.option("--list", is_flag=True, expose_value=False, callback=_list_passes, help="List the passes, and exit.")
 @click.option("--print-before", multiple=True, metavar="PASS", help="Print the IR before this pass, or all.")
 @click.option("--print-after", multiple=True, metavar="PASS", help="Print the IR after this pass, or all.")
+@click.option("--print-diff", multiple=True, metavar="PASS", help="Print what this pass, or all, changed.")
 @click.option("--timing", is_flag=True, help="Print how long each pass took.")
+@click.option("--reproducer", type=_PATH, help="If a pass fails, write the IR that it was given here.")
 def opt(
-    program: Program, passes: Sequence[str], output: Path | None, modules: Sequence[str], timing: bool, **printing: Any
-) -> None:
+    program: Program, passes: Sequence[str], output: Path | None, quiet: bool, timing: bool, reproducer: Path | None,
+    **printing: Any,
+) -> None:  # fmt: skip
     """Run passes over MODEL, verifying it after each, and print the result."""
-    from .passes import run_passes
+    from ._reproducer import write_reproducer
+    from .passes import PassError, run_passes
 
-    for module in modules:
+    try:
+        timings = run_passes(program, passes, **printing)
+    except PassError as error:
+        if reproducer is None:
+            raise
         try:
-            sys.path.append(os.getcwd())
-            importlib.import_module(module)
-        except ImportError as error:
-            raise IrtoolError(f"cannot import {module}: {error}") from error
-    verify(program)
-    for name, seconds in run_passes(program, passes, **printing):
-        if timing:
-            click.echo(f"{seconds * 1e3:9.1f} ms  {name}", err=True)
-    _write_ir(program, output)
+            advice = f"to reproduce it: {write_reproducer(error, reproducer, _plugins())}"
+        except IrtoolError as second:
+            advice = f"no reproducer was written: {second}"
+        raise IrtoolError(f"{error}\n{advice}") from error
+    for name, seconds in [*timings, ("in all", sum(seconds for _, seconds in timings))] if timing else ():
+        click.echo(f"{seconds * 1e3:9.1f} ms  {name}", err=True)
+    if output or not quiet:
+        _write_ir(program, output)
 
 
 @cli.command()

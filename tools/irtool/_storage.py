@@ -42,14 +42,14 @@ def _refuse_stand_ins(model: Path) -> None:
 
 def _read_any(model: Path, params: Path | None) -> Program:
     with explaining_os_errors():
-        path = _program_file(model)
+        path = program_file(model)
         data = read_limited(path)
         if path.suffix == ".ir" or _LOOKS_LIKE_IR.match(data):
             return _read_ir(path, data, params)
         return load_legacy(path, data, params)
 
 
-def _program_file(model: Path) -> Path:
+def program_file(model: Path) -> Path:
     if model.exists() and not model.is_dir():
         return model
     prefixed = [path for suffix in (".pdmodel", ".ir") if (path := Path(f"{model}{suffix}")).is_file()]
