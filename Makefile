@@ -6,7 +6,7 @@ TORCH ?= torch==2.13.0
 PADDLE2 ?= .venv-paddle-2.6.2/bin/python
 PADDLE3 ?= .venv-paddle-3.3.1/bin/python
 
-.PHONY: demo test test-oldest-triton lint fixtures bench gpu-check
+.PHONY: demo test test-oldest-triton lint fixtures ops-table bench gpu-check
 
 demo: $(BIN)/.ready
 	$(BIN)/python examples/demo.py
@@ -22,6 +22,9 @@ lint: $(BIN)/.ready
 
 fixtures: $(PADDLE2)
 	$(PADDLE2) tools/record_fixtures.py $(FAMILIES)
+
+ops-table: $(BIN)/.ready
+	$(BIN)/python -X utf8 tools/list_ops.py > docs/ops.md
 
 bench: $(BIN)/.ready $(PADDLE2) $(PADDLE3)
 	$(BIN)/python tools/bench.py --paddle2 $(PADDLE2) --paddle3 $(PADDLE3) $(PARTS)

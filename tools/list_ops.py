@@ -1,0 +1,86 @@
+"""Prints docs/ops.md from the tables of rules and ops, and from the recorded programs. Run it with `make ops-table`."""
+
+import importlib
+import pkgutil
+import textwrap
+from collections.abc import Iterable
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+
+from irtool.ir import pd, prim
+from irtool.translator import legacy_op, rules
+from irtool.translator.desc import read_program
+
+FIXTURES = Path(__file__).resolve().parent.parent / "tests" / "fixtures"
+_NOT_FORWARD = ("backward", "distributed", "optimizers")
+_PAGE = """\
+# Supported ops
+
+<!-- Written by `make ops-table`. -->
+
+irtool translates {total} legacy op types. {forward} are forward ops, and **{recorded}** of those have a test against
+values recorded from Paddle. The others are optimisers, collectives and backward ops. A † marks a type that is in no
+recorded program.
+
+A `*_grad` op needs no entry: it is derived from its forward op. An attribute value that a rule does not implement is
+refused by name. `irtool inspect MODEL` checks a whole model, and a plug-in can [add an op](adding-an-op.md).
+
+| Family | Legacy op types |
+|---|---|
+{rows}
+
+## Ops of the IR
+
+`help(pd.conv2d)` gives an op's arguments. `irtool.ir.pd` has {pd_count} ops, named as in Paddle 3 where it has them:
+
+{pd}
+
+They decompose into the {prim_count} primitives of `irtool.ir.prim`:
+
+{prim}"""
+
+
+def families() -> dict[str, list[str]]:
+    """The types that each module has rules for, found by running it again and watching `rule`."""
+    found = {}
+    for module in pkgutil.iter_modules(rules.__path__):
+        with mock.patch.object(legacy_op, "rule") as rule:
+            importlib.reload(importlib.import_module(f"{rules.__name__}.{module.name}"))
+        calls = [call for call in rule.call_args_list if "table" not in call.kwargs]
+        found[module.name] = sorted(type for call in calls for type in call.args)
+    if unplaced := legacy_op.RULES.keys() ^ {type for types in found.values() for type in types}:
+        raise SystemExit(f"cannot tell which module has the rules for {sorted(unplaced)}")
+    return found
+
+
+def recorded_types() -> set[str]:
+    programs = [path.read_bytes() for path in FIXTURES.glob("training/**/*.pdmodel")]
+    for path in [*FIXTURES.glob("ops/*.npz"), FIXTURES / "gradients.npz"]:
+        with np.load(path) as arrays:
+            programs += [arrays[key].tobytes() for key in arrays if key.split("|")[1] == "program"]
+    return {op.type for data in programs for block in read_program(data) for op in block.ops}
+
+
+def paragraph(names: Iterable[str]) -> str:
+    return textwrap.fill(" ".join(f"`{name}`" for name in names), 120)
+
+
+def main() -> None:
+    total, table, recorded = len(legacy_op.RULES), families(), recorded_types()
+    forward = {type for name in table.keys() - _NOT_FORWARD for type in table[name] if not type.endswith("_grad")}
+    rows = [
+        f"| {name.replace('_', ' ')} | {' '.join(f'`{type}`' + '†' * (type not in recorded) for type in types)} |"
+        for name, types in table.items()
+        if types
+    ]
+    page = _PAGE.format(
+        total=total, forward=len(forward), recorded=len(forward & recorded), rows="\n".join(rows),
+        pd_count=len(dir(pd)), pd=paragraph(dir(pd)), prim_count=len(dir(prim)), prim=paragraph(dir(prim)),
+    )  # fmt: skip
+    print(page)
+
+
+if __name__ == "__main__":
+    main()
