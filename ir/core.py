@@ -122,7 +122,7 @@ class Op:
         symbols: tuple[Expr, ...] = (),
     ) -> None:
         self.definition = definition
-        self.results = tuple(Value(type, self) for type in types)
+        self.results = tuple([Value(type, self) for type in types])
         self.regions = tuple(regions)
         self.location = location
         self.symbols = symbols
@@ -162,7 +162,7 @@ class Op:
         for operand in self.operands:
             operand.users.pop(self, None)
         self.arguments = arguments
-        self.operands = tuple(leaf for leaf in leaves(tuple(arguments.values())) if isinstance(leaf, Value))
+        self.operands = tuple([leaf for leaf in leaves(tuple(arguments.values())) if type(leaf) is Value])
         for operand in self.operands:
             operand.users[self] = None
 
@@ -247,29 +247,44 @@ class Block:
             second._previous = first
 
 
-def leaves(argument: Any) -> Iterator[Any]:
-    if isinstance(argument, tuple):
-        for item in argument:
-            yield from leaves(item)
-    else:
-        yield argument
+def leaves(argument: Any) -> list[Any]:
+    if type(argument) is not tuple:
+        return [argument]
+    found: list[Any] = []
+    for item in argument:
+        if type(item) is tuple:
+            found += leaves(item)
+        else:
+            found.append(item)
+    return found
+
+
+_NESTED = (tuple, list)
 
 
 def map_leaves(argument: Any, function: Callable[[Any], Any]) -> Any:
-    if isinstance(argument, tuple | list):
-        return tuple([map_leaves(item, function) for item in argument])
+    if isinstance(argument, _NESTED):
+        return tuple([map_leaves(item, function) if isinstance(item, _NESTED) else function(item) for item in argument])
     return function(argument)
 
 
 def map_arguments(arguments: dict[str, Any], function: Callable[[Any], Any]) -> dict[str, Any]:
-    return {name: map_leaves(argument, function) for name, argument in arguments.items()}
+    return {
+        name: map_leaves(argument, function) if isinstance(argument, _NESTED) else function(argument)
+        for name, argument in arguments.items()
+    }
+
+
+def frozen(argument: Any) -> Any:
+    """With tuples for lists."""
+    return tuple([frozen(item) if isinstance(item, _NESTED) else item for item in argument])
 
 
 def arguments_key(arguments: dict[str, Any], value_key: Callable[[Value], Hashable]) -> Hashable:
     """A key under which 1, 1.0 and True differ, as do 0.0 and -0.0, and NaN equals itself."""
 
     def key(leaf: Any) -> Hashable:
-        return value_key(leaf) if isinstance(leaf, Value) else repr(leaf)
+        return value_key(leaf) if type(leaf) is Value else leaf if type(leaf) is int else repr(leaf)
 
     result: Hashable = map_leaves(tuple(arguments.values()), key)
     return result

@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from typing import Any, Generic, ParamSpec, Self, TypeVar
 
 from .contents import track_contents
-from .core import OPS, Block, Contents, Location, Op, Value, arguments_key, map_arguments, map_leaves
+from .core import OPS, Block, Contents, Location, Op, Value, arguments_key, frozen, map_arguments
 from .errors import IrtoolError
 from .plugins import load_installed
 from .sizes import Expr, symbol
@@ -78,9 +78,9 @@ class OpDef(Generic[P, R]):
             if name in given or name not in self.parameters:
                 raise IrtoolError(f"{self.name} got an unknown or repeated argument '{name}'")
         given = self.defaults | given | kwargs
-        if missing := [name for name in self.parameters if name not in given]:
-            raise IrtoolError(f"{self.name} lacks the argument '{missing[0]}'")
-        return {name: map_leaves(given[name], lambda leaf: leaf) for name in self.parameters}
+        if len(given) < len(self.parameters):
+            raise IrtoolError(f"{self.name} lacks the argument '{next(n for n in self.parameters if n not in given)}'")
+        return {name: frozen(x) if isinstance(x := given[name], (tuple, list)) else x for name in self.parameters}
 
 
 def _named(name: str) -> OpDef[..., Any]:
@@ -229,7 +229,9 @@ def _traces(definition: OpDef[..., Any], key: Hashable) -> list[tuple[Sequence[I
 
 
 def _trace(definition: OpDef[..., Any], arguments: dict[str, Any]) -> tuple[Sequence[Inferred], bool]:
-    known = _traces(definition, arguments_key(arguments, lambda value: (value.type, repr(value.contents))))
+    known = _traces(
+        definition, arguments_key(arguments, lambda value: (value.type, value.contents and repr(value.contents)))
+    )
     if known:
         return known[0]
     symbols = current_builder().symbols

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from . import sizes
 from .autodiff import find_definition
+from .bulk import in_bulk
 from .core import Block, Location, Op, Value
 from .custom import PREFIX
 from .errors import IrtoolError
@@ -31,6 +32,7 @@ _KEYWORD_ARGUMENT = re.compile(r"([A-Za-z_]\w*)\s*=")
 _WORDS: dict[str, Any] = {"none": None, "true": True, "false": False, **DType.__members__}
 
 
+@in_bulk()
 def parse(text: str) -> Program:
     """Read and verify a program. It has no weights until they are given to it."""
     parser = _Parser(text.removeprefix("\ufeff"))

@@ -11,6 +11,7 @@ from typing import Any
 
 from . import prim, sizes
 from .builtin import FUSION, IF, PARAMETER, SCAN, SET_PARAMETER, WHILE, YIELD, if_else, scan, while_loop, yield_values
+from .bulk import in_bulk
 from .core import Block, Op, Value, map_arguments
 from .errors import IrtoolError
 from .opdef import Builder, SymbolSupply, as_tuple, current_builder
@@ -22,6 +23,7 @@ from .types import TensorType, format_shape
 Visitor = Callable[[Op, dict[str, Any]], Value | Sequence[Value] | None]
 
 
+@in_bulk()
 def rebuild(
     program: Program,
     *,

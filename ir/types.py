@@ -35,6 +35,7 @@ class DType(enum.Enum):
         return self.name
 
     __str__ = __repr__
+    __hash__ = object.__hash__  # an enum's own is written in Python, and dtypes are hashed for every op
 
     @property
     def itemsize(self) -> int:
@@ -76,7 +77,7 @@ ANY = frozenset(DType)
 LARGEST_FINITE = {DType.f16: 65504.0, DType.f32: 3.4028234663852886e38, DType.f64: 1.7976931348623157e308}
 
 
-@attrs.frozen(repr=False)
+@attrs.frozen(repr=False, cache_hash=True)
 class TensorType:
     """A dense row-major tensor of known rank, whose sizes may be symbolic."""
 

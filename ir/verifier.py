@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from . import sizes
 from .builtin import FUSION, IF, PARAMETER, SCAN, SET_PARAMETER, WHILE, YIELD, check_condition
+from .bulk import in_bulk
 from .core import Block, Contents, Op, Value, leaves
 from .errors import IrtoolError
 from .opdef import Builder, Family, SymbolSupply, detached, infer
@@ -19,6 +20,7 @@ _FUSIBLE = frozenset(Family) - {Family.COMPOSITE, Family.COLLECTIVE, Family.OPAQ
 _UNUSED_SYMBOLS = 10**9
 
 
+@in_bulk()
 def verify(program: Program) -> None:
     """Raise `IrtoolError` at the first thing that is wrong with `program`."""
     inputs = program.body.arguments
@@ -53,8 +55,9 @@ def _check_parameters(body: Block) -> None:
                 )
 
 
-def _verify_block(block: Block, outer: set[Value], known: set[str], defined: set[str], present: set[Op]) -> None:
-    visible, known = outer | set(block.arguments), set(known)
+def _verify_block(block: Block, visible: set[Value], known: set[str], defined: set[str], present: set[Op]) -> None:
+    """What the block adds to `visible` and `known` goes out of scope again at its end."""
+    visible.update(block.arguments)
     for op in block:
         try:
             if op.definition is YIELD and op is not block.terminator:
@@ -65,15 +68,16 @@ def _verify_block(block: Block, outer: set[Value], known: set[str], defined: set
                 if op not in operand.users:
                     raise IrtoolError(f"{op.name} is missing from the users of {operand}")
             for result in op.results:
-                if result.op is not op or any(u not in present or result not in u.operands for u in result.users):
+                if result.op is not op or not all(u in present and result in u.operands for u in result.users):
                     raise IrtoolError(f"{result} of {op.name} has a user that is not in the program")
             _check_known(op, leaves(tuple(op.arguments.values())), known)
-            new = {each.text for each in op.symbols}
-            if new & defined:
-                raise IrtoolError(f"{op.name} defines {min(new & defined)} a second time")
-            known |= new
-            defined |= new
-            _check_known(op, (size for result in op.results for size in result.shape), known)
+            for each in op.symbols:
+                if each.text in defined:
+                    raise IrtoolError(f"{op.name} defines {each.text} a second time")
+                known.add(each.text)
+                defined.add(each.text)
+            for result in op.results:
+                _check_known(op, result.shape, known)
             for region in op.regions:
                 _verify_block(region, set() if op.definition is FUSION else visible, known, defined, present)
             check_op(op)
@@ -82,11 +86,13 @@ def _verify_block(block: Block, outer: set[Value], known: set[str], defined: set
             raise
         visible.update(op.results)
     block.terminator  # noqa: B018 (raises if there is none)
+    visible.difference_update(block.arguments, *(op.results for op in block))
+    known.difference_update(each.text for op in block for each in op.symbols)
 
 
 def _check_known(op: Op, items: Iterable[object], known: set[str]) -> None:
-    for item in items:
-        for each in sizes.symbols(item) if isinstance(item, Expr) else ():
+    for item in [item for item in items if type(item) is Expr and item.text not in known]:
+        for each in sizes.symbols(item):
             if each.text not in known:
                 raise IrtoolError(f"{op.name} uses the size {each.text}, which nothing defines")
 
@@ -98,7 +104,8 @@ def check_op(op: Op) -> Sequence[Contents | None]:
             _check_builtin(op)
             return [None] * len(op.results)
         with Builder(Block(), SymbolSupply(_UNUSED_SYMBOLS)) as trial:
-            inferred, _ = infer(op.definition, detached(op.arguments))
+            is_traced = op.definition.family is Family.COMPOSITE  # which detaches its arguments itself
+            inferred, _ = infer(op.definition, op.arguments if is_traced else detached(op.arguments))
     except MALFORMED as error:
         raise IrtoolError(f"{op.name} has a malformed argument ({error})") from error
     if op.regions:
@@ -155,7 +162,7 @@ def _check_builtin(op: Op) -> None:
 
 def _check_types(op: Op, actual: Sequence[TensorType], verb: str) -> None:
     declared = [result.type for result in op.results]
-    if len(actual) != len(declared) or not all(map(_agree, actual, declared)):
+    if actual != declared and (len(actual) != len(declared) or not all(map(_agree, actual, declared))):
         raise IrtoolError(f"{op.name} is declared as {declared} but {verb} {list(actual)}")
 
 

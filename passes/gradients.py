@@ -1,7 +1,7 @@
 """Adds gradients to a program, and lets its caller supply those of its outputs."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from ..ir import pd
 from ..ir.autodiff import backpropagate, typed_like
@@ -46,18 +46,20 @@ def _seeds(program: Program) -> dict[str, Value]:
     return seeds
 
 
-def _variable(program: Program, name: str) -> Value:
+def _variables(program: Program, names: Iterable[str]) -> dict[str, Value]:
     """A parameter or an input as it was before the program changed it, and anything else as it ends up."""
-    value = (program.parameters | program.inputs).get(name) or program.variable(name)
-    if value.dtype not in FLOATS:
-        raise IrtoolError(f"the variable '{name}' is {value.type}, and only floats have gradients")
-    return value
+    known = program.variables | program.parameters | program.inputs
+    values = {name: known.get(name) or program.variable(name) for name in names}
+    for name, value in values.items():
+        if value.dtype not in FLOATS:
+            raise IrtoolError(f"the variable '{name}' is {value.type}, and only floats have gradients")
+    return values
 
 
 def _supply(program: Program, name: str) -> None:
     if (key := gradient_name(name)) in program.inputs:
         return
-    value, fill = _variable(program, name), _seeds(program).get(name)
+    value, fill = _variables(program, [name])[name], _seeds(program).get(name)
     taken = {str(size) for each in program.body.arguments for size in each.shape}
     fresh = (symbol(f"d{number}") for number in itertools.count() if f"d{number}" not in taken)
     shape = tuple(size if isinstance(size, int) else next(fresh) for size in value.shape)
@@ -98,13 +100,13 @@ def differentiate(program: Program, *, wrt: str | Sequence[str] = "", loss: str 
     It is that of `loss`. Without one, it starts from the program's own seed gradients, or else from its only output.
     """
     hoist_parameters(program)
-    sources = {name: _variable(program, name) for name in _names(wrt) or trainable_parameters(program)}
+    sources = _variables(program, _names(wrt) or trainable_parameters(program))
     if not loss and not _seeds(program):
         if len(program.output_names) != 1:
             raise IrtoolError("cannot tell what to differentiate; feed the gradient of an output, or name a loss")
         (loss,) = program.output_names
     with program.builder(before=program.body.terminator):
-        gradients = build_gradients(program, sources, _variable(program, loss) if loss else None)
+        gradients = build_gradients(program, sources, _variables(program, [loss])[loss] if loss else None)
     if missing := [name for name in _names(wrt) if name not in gradients]:
         raise IrtoolError(f"the variable '{missing[0]}' has no gradient, since the loss does not depend on it")
     program.set_outputs(program.outputs | {gradient_name(name): gradient for name, gradient in gradients.items()})
@@ -127,7 +129,8 @@ def build_gradients(program: Program, sources: Mapping[str, Value], loss: Value 
     """Under a builder at the end of the program. A source that has no gradient is left out."""
     ops = list(program.body)[:-1]
     if loss is None:
-        seeds = [(_variable(program, name), seed) for name, seed in _seeds(program).items()]
+        given = _seeds(program)
+        seeds = list(zip(_variables(program, given).values(), given.values()))
     elif loss.numel == 1 and loss.dtype in FLOATS:
         seeds = [(loss, pd.full_like(loss, 1))]
     else:

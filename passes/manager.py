@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, TextIO, TypeVar
 
+from ..ir.bulk import in_bulk
 from ..ir.errors import IrtoolError
 from ..ir.plugins import load_installed
 from ..ir.program import Program
@@ -79,7 +80,8 @@ def run_passes(
             checkpoints.append(Checkpoint(program))
         start, has_run = time.perf_counter(), False
         try:
-            result = run(program)
+            with in_bulk():
+                result = run(program)
             timings.append((name, time.perf_counter() - start))
             if isinstance(result, Program) and result is not program:
                 raise IrtoolError("it returned a new program, but a pass must change the one that it is given")

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from ..ir.bulk import in_bulk
 from ..ir.errors import IrtoolError
 from ..ir.lazy import np
 from ..ir.names import SEED
@@ -12,6 +13,7 @@ from .nesting import check_nesting
 from .weights import index_weights, usual_places
 
 
+@in_bulk()
 def load_legacy(model: Path, data: bytes, params: Path | None) -> Program:
     try:
         blocks = read_program(data)

@@ -2,6 +2,7 @@
 
 import math
 import mmap
+import os
 import struct
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -37,7 +38,8 @@ def index_weights(model: Path, params: Path | None, variables: Sequence[VarDesc]
         return _pickled(source, variables)
     if not source.is_dir():
         return _combined(source, sorted(variables, key=lambda variable: variable.name.encode()))
-    files = {variable.name: _inside(source, variable.name) for variable in variables}
+    entries = set(os.listdir(source))
+    files = {v.name: _inside(source, v.name) if v.name.partition("/")[0] in entries else None for v in variables}
     missing = [name for name, file in files.items() if file is None]
     if len(missing) == len(files) and params is None:
         return {}

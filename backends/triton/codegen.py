@@ -7,6 +7,7 @@ import attrs
 
 from ...ir import prim
 from ...ir.builtin import FUSION
+from ...ir.bulk import in_bulk
 from ...ir.core import Op, Value
 from ...ir.errors import IrtoolError
 from ...ir.opdef import Family
@@ -30,6 +31,7 @@ from .writer import Index, ravel, unravel
 _CONTRACTIONS = {prim.matmul: emit_matmul, prim.conv: emit_conv, prim.pool: emit_window, prim.attention: emit_attention}
 
 
+@in_bulk()
 def generate(program: Program, precision: str) -> dict[Op, KernelCall]:
     if precision not in PRECISIONS:
         raise IrtoolError(f"the precision must be one of {', '.join(PRECISIONS)}, not '{precision}'")
