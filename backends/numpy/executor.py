@@ -1,19 +1,22 @@
 """Runs primitives one at a time."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ...ir.builtin import FUSION, PARAMETER
-from ...ir.core import Op, Value
+from ...ir.core import Block, Op, Value
 from ...ir.opdef import Family, as_tuple
 from ...ir.program import Program
-from ...ir.reference import evaluate
+from ...ir.reference import KERNELS, evaluate
 from ...ir.types import Array
 from ..collectives import world
 from ..walker import Store, Walker
 from .fast_paths import FAST_PATHS
+
+_COPYING = (Family.CONTRACTION, Family.REDUCE, Family.WINDOW)
 
 
 class NumpyExecutor(Walker[Array]):
@@ -21,6 +24,7 @@ class NumpyExecutor(Walker[Array]):
         super().__init__(program)
         self._store: Store = {} if store is None else store
         fixed = {name: value.type for name, value in program.parameters.items() if name not in self._store}
+        self._overwritten = _overwritable(program.body)
         self._weights = {name: program.weights.checked(name, type) for name, type in fixed.items()}
 
     def run(self, feeds: Sequence[Array], symbols: Mapping[str, int]) -> list[Array]:
@@ -40,9 +44,10 @@ class NumpyExecutor(Walker[Array]):
             return world().run(op, as_tuple(arguments[op.definition.parameters[0]]))
         if op.definition is FUSION:
             return self.run_block(op.regions[0], arguments["inputs"])
-        return evaluate(
-            op.definition, arguments, [result.dtype for result in op.results], FAST_PATHS.get(op.definition)
-        )
+        kernel = FAST_PATHS.get(op.definition)
+        if op in self._overwritten:
+            kernel = functools.partial(KERNELS[op.definition], out=arguments[self._overwritten[op]])
+        return evaluate(op.definition, arguments, [result.dtype for result in op.results], kernel)
 
     def to_host(self, tensor: Array) -> Array:
         return tensor
@@ -55,3 +60,19 @@ class NumpyExecutor(Walker[Array]):
 
     def set_row(self, tensor: Array, index: int, row: Array) -> None:
         tensor[index] = row
+
+
+def _overwritable(block: Block) -> dict[Op, str]:
+    """The ufuncs that can write over an operand, and its name: one that is new, viewed by nothing, and now dead."""
+
+    def copies(op: Op | None) -> bool:
+        is_ufunc = op is not None and isinstance(KERNELS.get(op.definition), np.ufunc)
+        return op is not None and op.block is block and (is_ufunc or op.definition.family in _COPYING)
+
+    position, found = {op: at for at, op in enumerate(block)}, {}
+    for op in block:
+        for name, x in op.arguments.items() if isinstance(KERNELS.get(op.definition), np.ufunc) else ():
+            is_fitting = isinstance(x, Value) and x.type == op.result.type and copies(x.op)
+            if is_fitting and all(copies(user) and position[user] <= position[op] for user in x.users):
+                found[op] = name
+    return found

@@ -10,7 +10,7 @@ from ...ir.opdef import Kernel, OpDef
 from ...ir.reference import KERNELS, widened, window_taps
 from ...ir.types import Array
 
-_COLUMN_BYTES = 16 << 20
+_COLUMN_BYTES, _CACHED_ELEMENTS = 4 << 20, 1 << 14
 
 
 def matmul(x: Array, y: Array) -> Any:
@@ -46,10 +46,15 @@ def conv(x: Array, weight: Array, groups: int, **geometry: Any) -> Any:
 
 
 def _depthwise(views: list[Array], taps: Array) -> Array:
-    total: Array = views[0] * taps[0]
-    scratch = np.empty_like(total)
-    for view, tap in zip(views[1:], taps[1:]):
-        total += np.multiply(view, tap, out=scratch)
+    """A band of rows at a time, which stays in the cache, and with each tap's weights repeated along a whole row."""
+    total: Array = np.empty(views[0].shape, taps.dtype)
+    rows = [np.ascontiguousarray(np.broadcast_to(tap, total.shape[2:])) for tap in taps]
+    band = max(2 * _CACHED_ELEMENTS // total[:, :1].size, 1)
+    for top in range(0, total.shape[1], band):
+        target = np.multiply(views[0][:, top : top + band], rows[0], out=total[:, top : top + band])
+        scratch = np.empty_like(target)
+        for view, row in zip(views[1:], rows[1:]):
+            target += np.multiply(view[:, top : top + band], row, out=scratch)
     return total
 
 
@@ -64,9 +69,13 @@ _ERF_BOTTOM = (
 def erf(x: Array) -> Any:
     if x.dtype == "float64":
         return KERNELS[prim.erf](x)
-    x = np.clip(widened(x), -3.832506856900711, 3.832506856900711)
-    square = x * x
-    return x * _polynomial(_ERF_TOP, square) / _polynomial(_ERF_BOTTOM, square)
+    flat = widened(x).reshape(-1)
+    result = np.empty_like(flat)
+    for start in range(0, len(flat), _CACHED_ELEMENTS):
+        part = np.clip(flat[start : start + _CACHED_ELEMENTS], -3.832506856900711, 3.832506856900711)
+        square = part * part
+        result[start : start + len(part)] = part * _polynomial(_ERF_TOP, square) / _polynomial(_ERF_BOTTOM, square)
+    return result.reshape(x.shape)
 
 
 def _polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
