@@ -20,13 +20,18 @@ from .triton.device import Device
 from .triton.executor import TritonExecutor
 from .triton.interpreter import Interpreter
 from .triton.memory import DeviceStore
+from .triton.tuning import TuningGpu
 from .walker import Store
 
 _gpu = functools.cache(find_gpu)
 _interpreter = functools.cache(Interpreter)
 
 
-def default_device() -> Device:
+def default_device(autotune: bool = False) -> Device:
+    if autotune:
+        if not (gpu := _gpu(kind=TuningGpu)):
+            raise IrtoolError("autotuning times kernels on a GPU, and found none")
+        return gpu
     if gpu := _gpu():
         return gpu
     if not _interpreter().worker.is_alive:
@@ -37,16 +42,18 @@ def default_device() -> Device:
 class Backend:
     """A backend chosen by name. The models that it makes share the variables in `store`."""
 
-    def __init__(self, name: str, precision: str = "fp32", sources: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, name: str, precision: str = "fp32", sources: Mapping[str, str] | None = None, autotune: bool = False
+    ) -> None:
         self.model: Callable[[Program], Model]
         self.store: Store
         if name == "triton":
-            self.store = store = DeviceStore(device := default_device())
+            self.store = store = DeviceStore(device := default_device(autotune))
             self.model = lambda program: triton_model(program, device, precision, sources, store)
         elif name != "numpy":
             raise IrtoolError(f"there is no backend '{name}'; choose numpy or triton")
-        elif precision != "fp32" or sources is not None:
-            raise IrtoolError("only the triton backend takes a precision or kernels")
+        elif precision != "fp32" or sources is not None or autotune:
+            raise IrtoolError("only the triton backend takes a precision, kernels or autotuning")
         else:
             self.store = {}
             self.model = lambda program: numpy_model(program, self.store)

@@ -1,11 +1,18 @@
 """The path that a real GPU takes, against a stub driver."""
 
+import math
+
+import numpy as np
 import pytest
 from recorded import MODEL_NAMES, MODELS, assert_close, model_runs
+from stub_driver import StubDriver
 
 import irtool
 from irtool.backends.build import triton_model
+from irtool.backends.triton import tuning
 from irtool.backends.triton.cuda import find_gpu
+from irtool.backends.triton.tuning import TuningGpu
+from irtool.ir import DType, Program, TensorType, pd
 
 pytestmark = pytest.mark.triton
 
@@ -46,3 +53,24 @@ def test_a_driver_error_is_named_and_the_model_still_works(driver):
 
 def test_no_driver_means_no_gpu(tmp_path):
     assert find_gpu(str(tmp_path / "absent.so")) is None
+
+
+def test_autotuning_keeps_the_fastest_tiles_on_disk(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(tuning, "_LAUNCHES_TIMED", 1)
+    x, timed, seconds = np.random.default_rng(0).standard_normal((70, 40), "float32"), [], TuningGpu._seconds
+    program = Program.build({"x": TensorType(DType.f32, x.shape)}, lambda x: {"y": pd.matmul(x, x, transpose_y=True)})
+
+    def favouring_small_tiles(gpu, variant, launch):
+        timed.append(variant[1].tiles)
+        assert seconds(gpu, variant, launch) > 0
+        return math.prod(timed[-1].blocks)
+
+    monkeypatch.setattr(TuningGpu, "_seconds", favouring_small_tiles)
+    for process in "first", "second":
+        (tmp_path / process).mkdir()
+        model = triton_model(program, (gpu := StubDriver(tmp_path / process, monkeypatch, TuningGpu).gpu))
+        for _ in range(2):
+            assert_close(model({"x": x}), {"y": x @ x.T})
+        assert [binary.tiles for _, binary in gpu._chosen.values()] == [min(timed, key=lambda t: math.prod(t.blocks))]
+        assert len(timed) == len(set(timed)) > 3

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import os
 import types
 import weakref
@@ -17,6 +18,7 @@ from .compiler import Binary, Target, compile_kernels
 from .device import POINTER_ALIGNMENT, Launch, Span
 from .kernel import Kernel
 
+Loaded = tuple[c_void_p, Binary]
 _HANDLE, _OUT = c_void_p, POINTER(c_void_p)
 _SIGNATURES: dict[str, list[Any]] = {
     "cuInit": [c_uint],
@@ -52,7 +54,7 @@ _NON_BLOCKING_STREAM, _RELAXED_CAPTURE = 1, 2
 _OLDEST_CAPABILITY = 80
 
 
-def find_gpu(library: str = "libcuda.so.1") -> "Gpu | None":
+def find_gpu(library: str = "libcuda.so.1", kind: "type[Gpu] | None" = None) -> "Gpu | None":
     """This process's GPU, or `None` if the machine has no driver or the driver has no device."""
     try:
         driver = ctypes.CDLL(library)
@@ -63,13 +65,13 @@ def find_gpu(library: str = "libcuda.so.1") -> "Gpu | None":
             raise IrtoolError(f"the NVIDIA driver is too old: it lacks {name}")
         getattr(driver, name).argtypes = arguments
     no_device, stub_library = 100, 34
-    return None if driver.cuInit(0) in (no_device, stub_library) else Gpu(driver)
+    return None if driver.cuInit(0) in (no_device, stub_library) else (kind or Gpu)(driver)
 
 
 class Gpu:
     def __init__(self, driver: ctypes.CDLL) -> None:
         self._driver = driver
-        self._functions: dict[str, tuple[c_void_p, Binary]] = {}
+        self._functions: dict[str, Loaded] = {}
         self._check("cuInit", 0)
         self._ordinal = int(os.environ.get("LOCAL_RANK", "0"))  # torchrun gives each rank of a machine its own
         self._check("cuDeviceGet", byref(device := c_int()), self._ordinal)
@@ -108,11 +110,17 @@ class Gpu:
     def load(self, kernels: Sequence[Kernel]) -> None:
         new = [kernel for kernel in kernels if kernel.source not in self._functions]
         for kernel, binary in zip(new, compile_kernels(new, self._target)):
-            module = self._handle("cuModuleLoadData", binary.cubin)
-            function = self._handle("cuModuleGetFunction", module, binary.name.encode())
-            if binary.shared_bytes > _SHARED_BYTES_BY_DEFAULT:
-                self._call("cuFuncSetAttribute", function, _FUNCTION_SHARED_BYTES, binary.shared_bytes)
-            self._functions[kernel.source] = function, binary
+            self._functions[kernel.source] = self._loaded(binary)
+
+    def _loaded(self, binary: Binary) -> Loaded:
+        module = self._handle("cuModuleLoadData", binary.cubin)
+        function = self._handle("cuModuleGetFunction", module, binary.name.encode())
+        if binary.shared_bytes > _SHARED_BYTES_BY_DEFAULT:
+            self._call("cuFuncSetAttribute", function, _FUNCTION_SHARED_BYTES, binary.shared_bytes)
+        return function, binary
+
+    def wait(self) -> None:
+        self._call("cuStreamSynchronize", self._stream)
 
     def allocate(self, nbytes: int) -> int:
         self._call("cuMemAlloc_v2", byref(address := c_uint64()), nbytes)
@@ -124,17 +132,20 @@ class Gpu:
     def upload(self, address: int, array: Array) -> None:
         array = np.asarray(array, order="C")
         self._call("cuMemcpyHtoDAsync_v2", address, array.ctypes.data, array.nbytes, self._stream)
-        self._call("cuStreamSynchronize", self._stream)  # pinned memory is read after the call returns
+        self.wait()  # pinned memory is read after the call returns
 
     def download(self, address: int, array: Array) -> None:
         self._call("cuMemcpyDtoHAsync_v2", array.ctypes.data, address, array.nbytes, self._stream)
-        self._call("cuStreamSynchronize", self._stream)
+        self.wait()
 
     def copy(self, target: int, source: int, nbytes: int) -> None:
         self._call("cuMemcpyDtoDAsync_v2", target, source, nbytes, self._stream)
 
     def launch(self, launch: Launch) -> None:
-        function, binary = self._functions[launch.kernel.source]
+        self._launch(self._functions[launch.kernel.source], launch)
+
+    def _launch(self, loaded: Loaded, launch: Launch) -> None:
+        function, binary = loaded
         if any(address % POINTER_ALIGNMENT for address in launch.pointers):
             raise IrtoolError(f"the kernel {binary.name} was given a pointer that is not aligned")
         values = [*map(c_uint64, launch.pointers), *map(ctypes.c_int32, launch.integers(binary.tiles))]
@@ -156,11 +167,14 @@ class Gpu:
             yield [torch.as_tensor(types.SimpleNamespace(__cuda_array_interface__=each)) for each in interfaces]
 
     def capture(self, launches: Sequence[Launch]) -> Callable[[], None]:
+        return self._graph([functools.partial(self.launch, launch) for launch in launches])
+
+    def _graph(self, steps: Sequence[Callable[[], None]]) -> Callable[[], None]:
         graph = c_void_p()
         self._call("cuStreamBeginCapture_v2", self._stream, _RELAXED_CAPTURE)
         try:
-            for launch in launches:
-                self.launch(launch)
+            for step in steps:
+                step()
         finally:
             self._call("cuStreamEndCapture", self._stream, byref(graph))
         try:

@@ -9,6 +9,17 @@ from .kernel import Kernel, Template, Tiles
 SMALLEST_DOT = 16
 # The interpreter's time goes by the number of operations, hardly by their size.
 _INTERPRETED_ELEMENTS = 1 << 18
+_ALSO_TIMED = {
+    Template.POINTWISE: [Tiles((512,)), Tiles((4096,), 8)],
+    Template.WINDOW: [Tiles((32, 64), 8), Tiles((32, 32)), Tiles((8, 128))],
+    Template.DOT: [
+        Tiles((128, 128, 32), 8, 3),
+        Tiles((128, 64, 32), 4, 4),
+        Tiles((64, 64, 64), 4, 3),
+        Tiles((64, 32, 32), 4, 4),
+    ],
+    Template.ATTENTION: [Tiles((128, 64), 8), Tiles((64, 64), 4)],
+}
 
 
 def next_power_of_two(n: int) -> int:
@@ -73,6 +84,14 @@ def attention_candidates(batch: int, queries: int, keys: int) -> tuple[Tiles, ..
         Tiles((_fitted(queries, SMALLEST_DOT, m), _fitted(keys, SMALLEST_DOT, n)), warps) for m, n, warps in shapes
     )
     return tuple(dict.fromkeys(fitted))
+
+
+def tuning_candidates(kernel: Kernel) -> list[Tiles]:
+    """What is worth timing on a GPU: the usual choices, and larger ones that the size guesses may have ruled out."""
+    others = (
+        _ALSO_TIMED.get(kernel.template, []) if kernel.on_tensor_cores or kernel.template is not Template.DOT else []
+    )
+    return list(dict.fromkeys([*kernel.candidates[:3], *others]))
 
 
 def _least_padded(extent: int, blocks: tuple[int, ...]) -> int:

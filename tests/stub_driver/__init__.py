@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from irtool.backends.triton import cuda
+from irtool.backends.triton import cuda, tuning
 from irtool.backends.triton.interpreter import Interpreter
 
 TRITON = Path(importlib.util.find_spec("triton").origin).parent / "backends" / "nvidia"
@@ -27,7 +27,7 @@ class Refusal(Exception):
 class StubDriver:
     """`gpu` is irtool's own GPU device, on this driver. `calls` counts what it has asked for."""
 
-    def __init__(self, folder, monkeypatch):
+    def __init__(self, folder, monkeypatch, kind=None):
         library, source = folder / "libstub.so", Path(__file__).with_name("libcuda.c")
         subprocess.run(["cc", "-shared", "-fPIC", f"-I{TRITON / 'include'}", source, "-o", library], check=True)
         self.calls, self.handles, self.numbers = collections.Counter(), {}, itertools.count(1 << 40)
@@ -39,11 +39,12 @@ class StubDriver:
 
         def compile_kernels(kernels, target, inner=cuda.compile_kernels):
             binaries = inner(kernels, target)
-            self.compiled.update((kernel.name, (kernel, binary)) for kernel, binary in zip(kernels, binaries))
+            self.compiled.update((binary.cubin, (kernel, binary)) for kernel, binary in zip(kernels, binaries))
             return binaries
 
         monkeypatch.setattr(cuda, "compile_kernels", compile_kernels)
-        self.gpu = cuda.find_gpu(str(library))
+        monkeypatch.setattr(tuning, "compile_kernels", compile_kernels)
+        self.gpu = cuda.find_gpu(str(library), kind)
 
     def answer(self, name, words):
         name = name.decode().removesuffix("_v2")
@@ -122,11 +123,15 @@ class StubDriver:
 
     def cuModuleLoadData(self, out, image):
         assert ctypes.string_at(image, 4) == b"\x7fELF"
-        self.give(out, image)
+        cubin = next(
+            c for c, (_, binary) in self.compiled.items() if ctypes.cast(binary.cubin, ctypes.c_void_p).value == image
+        )
+        self.give(out, cubin)
 
     def cuModuleGetFunction(self, out, module, name):
-        kernel, binary = self.compiled[ctypes.string_at(name).decode()]
-        (cubin := self.folder / "kernel.cubin").write_bytes(ctypes.string_at(self.handles[module], len(binary.cubin)))
+        kernel, binary = self.compiled[self.handles[module]]
+        assert ctypes.string_at(name).decode() == kernel.name
+        (cubin := self.folder / "kernel.cubin").write_bytes(binary.cubin)
         listing = subprocess.check_output([TRITON / "bin" / "cuobjdump", "-elf", cubin], text=True)
         assert f".text.{kernel.name}" in listing
         found = re.findall(r"Ordinal\s*:\s*(\w+)\s+Offset\s*:\s*\w+\s+Size\s*:\s*(\w+)", listing)

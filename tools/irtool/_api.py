@@ -77,17 +77,19 @@ def build(
     shapes: Shapes | None = None,
     precision: str = "fp32",
     kernels: PathLike | None = None,
+    autotune: bool = False,
 ) -> Model:
     """Make a program callable. `"triton"` runs on a GPU if there is one, and else in Triton's interpreter.
 
     `shapes` pins the shapes of some inputs. `precision` may be `"tf32"` or `"fp16"` for Triton's matrix products.
     `kernels` is a file from `compile`, whose functions replace the generated kernels of the same names.
+    With `autotune`, a GPU times several tilings of each kernel once, and the choice is kept on disk.
     """
     from .backends import build as backends
 
     with explaining_os_errors():
         sources = None if kernels is None else backends.read_kernels(Path(kernels))
-    return backends.Backend(backend, precision, sources).model(_runnable(program, shapes))
+    return backends.Backend(backend, precision, sources, autotune).model(_runnable(program, shapes))
 
 
 def triton_source(program: Program, *, shapes: Shapes | None = None, precision: str = "fp32") -> str:

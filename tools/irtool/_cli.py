@@ -183,6 +183,7 @@ def opt(
 @click.option("--inputs", type=_PATH, help="An .npz file with an array for each input.")
 @click.option("-o", "--output", type=_PATH, required=True, help="The .npz file to write.")
 @_backend
+@click.option("--autotune", is_flag=True, help="Time several tilings of each kernel on the GPU, and keep the choice.")
 @click.option("--kernels", type=_PATH, help="Use the kernels in this file, written by compile and perhaps edited.")
 @_shapes
 @_precision
