@@ -1,4 +1,4 @@
-# Each target makes the environment that it needs. `gpu-check` instead uses what $(PYTHON) already has.
+# Each target makes the environment that it needs. `gpu-check` and `gpu-bench` instead use what $(PYTHON) already has.
 PYTHON ?= python3
 BIN := .venv/bin
 OLDEST_TRITON := .venv-triton-3.6/bin
@@ -6,7 +6,7 @@ TORCH ?= torch==2.13.0
 PADDLE2 ?= .venv-paddle-2.6.2/bin/python
 PADDLE3 ?= .venv-paddle-3.3.1/bin/python
 
-.PHONY: demo test test-oldest-triton lint fixtures ops-table bench gpu-check
+.PHONY: demo test test-oldest-triton lint fixtures ops-table bench gpu-check gpu-bench
 
 demo: $(BIN)/.ready
 	$(BIN)/python examples/demo.py
@@ -31,6 +31,9 @@ bench: $(BIN)/.ready $(PADDLE2) $(PADDLE3)
 
 gpu-check:
 	$(PYTHON) tools/source_tree.py tools/gpu_check.py $(PARTS)
+
+gpu-bench:
+	$(PYTHON) tools/source_tree.py tools/gpu_bench.py $(PARTS)
 
 $(BIN)/.ready: setup.cfg
 	$(PYTHON) -m venv .venv

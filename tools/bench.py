@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Callable
 
-from benchmarks import compression, memory, translate
+from benchmarks import compression, cpu, memory, scaling, schedule, translate
 
 
 def main() -> None:
@@ -14,6 +14,10 @@ def main() -> None:
     options = parser.parse_args()
     parts: dict[str, Callable[[], None]] = {
         "translate": lambda: translate.run(options.paddle3),
+        "schedule": schedule.run,
+        "binaries": schedule.binaries,
+        "cpu": lambda: cpu.run(options.paddle2),
+        "scaling": scaling.run,
         "memory": memory.run,
         "compression": compression.run,
     }

@@ -1,5 +1,6 @@
 """Translating ResNet-50, beside Paddle 3.3.1: as whole processes, and from bytes to verified IR in one process."""
 
+import compileall
 import statistics
 import subprocess
 import sys
@@ -25,6 +26,8 @@ _TIMED = "times = timeit.repeat(translate, number=1, repeat=21); print(times[0],
 
 
 def run(paddle3: str) -> None:
+    for folder in "ir", "translator", "passes", "backends", "tools/irtool":
+        compileall.compile_dir(PROGRAMS.parents[2] / folder, quiet=1)  # as installing does, and did for Paddle
     commands = (
         [str(Path(sys.executable).with_name("irtool")), "translate", _MODEL],
         [paddle3, "-c", f"{_PADDLE}print(translate())", _MODEL],

@@ -1,0 +1,55 @@
+"""What a GPU would be asked to do, beside torch.compile: launches, bytes and binaries. These are counts, not times."""
+
+import tempfile
+import time
+
+import irtool
+from irtool._api import _generate
+from irtool.ir.rebuild import pin
+
+from . import models
+
+NAMES = "resnet50", "mobilenet_v2", "bert_base"
+
+
+def _shapes(name: str, batch: int) -> dict[str, tuple[int, ...]]:
+    return {key: array.shape for key, array in models.inputs(name, batch).items()}
+
+
+def run() -> None:
+    from . import inductor, torch_models
+
+    for name in NAMES:
+        program, peer = models.load(name), torch_models.NETWORKS[name]()
+        for batch in 1, 32:
+            launches, nbytes, seconds = inductor.schedule(
+                peer, torch_models.as_input(*models.inputs(name, batch).values())
+            )
+            start = time.perf_counter()
+            irtool.triton_source(program, shapes=_shapes(name, batch))
+            own_seconds = time.perf_counter() - start
+            _, calls = _generate(pin(program, _shapes(name, batch)), "fp32")
+            moved = sum(int(str(value.type.nbytes)) for op in calls for value in {*op.operands, *op.results})
+            print(
+                f"{name} at batch {batch}: {len(calls)} launches against {launches} ({len(calls) / launches:.2f}); "
+                f"{moved / 1e6:.0f} MB against {nbytes / 1e6:.0f} ({moved / nbytes:.2f}); "
+                f"source in {own_seconds:.2f} s against {seconds:.1f} ({seconds / own_seconds:.0f} times faster)"
+            )
+
+
+def binaries() -> None:
+    for name in NAMES:
+        program = models.load(name)
+        for arch in "sm_80", "sm_90", "sm_120":
+            kernels = []
+            for batch in 1, 32:
+                with tempfile.TemporaryDirectory() as folder:
+                    kernels += irtool.compile(program, folder, arch=arch, shapes=_shapes(name, batch))["kernels"]
+            products = [each for each in kernels if "BLOCK_K" in each["blocks"] or each["name"].startswith("attention")]
+            print(
+                f"{name} for {arch}: {len(kernels)} kernels, {sum(each['spill_bytes'] > 0 for each in kernels)} spill, "
+                f"at most {max(each['shared_bytes'] for each in kernels)} bytes of shared memory, "
+                f"{sum(bool(each['matrix_instruction']) for each in products)} of {len(products)} products "
+                "on tensor cores, "
+                f"no 16-byte load in {[each['name'] for each in kernels if 16 not in each['load_bytes']]}"
+            )
