@@ -6,7 +6,7 @@ TORCH ?= torch==2.13.0
 PADDLE2 ?= .venv-paddle-2.6.2/bin/python
 PADDLE3 ?= .venv-paddle-3.3.1/bin/python
 
-.PHONY: demo test test-oldest-triton lint fixtures ops-table bench gpu-check gpu-bench
+.PHONY: demo test test-oldest-triton test-paddle lint fixtures fixtures-paddle3 ops-table bench gpu-check gpu-bench
 
 demo: $(BIN)/.ready
 	$(BIN)/python examples/demo.py
@@ -17,6 +17,9 @@ test: $(BIN)/.ready
 test-oldest-triton: $(OLDEST_TRITON)/.ready
 	$(OLDEST_TRITON)/python -m pytest -q -n auto -m triton
 
+test-paddle: $(BIN)/.ready $(PADDLE2) $(PADDLE3)
+	PADDLE2=$(PADDLE2) PADDLE3=$(PADDLE3) $(BIN)/python -m pytest -q tests/in_paddle.py
+
 lint: $(BIN)/.ready
 	$(BIN)/python tools/lint.py
 
@@ -25,6 +28,11 @@ fixtures: $(PADDLE2)
 
 ops-table: $(BIN)/.ready
 	$(BIN)/python -X utf8 tools/list_ops.py > docs/ops.md
+
+fixtures-paddle3: $(BIN)/.ready .venv-paddle-3.0.0/bin/python $(PADDLE3)
+	$(BIN)/python tools/record_signatures.py .venv-paddle-3.0.0
+	.venv-paddle-3.0.0/bin/python tools/record_paddle3.py
+	$(PADDLE3) tools/record_paddle3.py
 
 bench: $(BIN)/.ready $(PADDLE2) $(PADDLE3)
 	$(BIN)/python tools/bench.py --paddle2 $(PADDLE2) --paddle3 $(PADDLE3) $(PARTS)

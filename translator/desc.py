@@ -90,6 +90,18 @@ def dtype_of(code: int) -> DType:
     return _DTYPES[code]
 
 
+def dtype_code(dtype: DType) -> int:
+    return next(code for code, each in _DTYPES.items() if each is dtype)
+
+
+def encode_attribute(attribute: Any, field: str, value: Any) -> None:
+    attribute.type = _FIELDS.index(field)
+    if isinstance(value, tuple):
+        getattr(attribute, field).extend(value)
+    else:
+        setattr(attribute, field, value.encode() if isinstance(value, str) else value)
+
+
 def decode_attribute(attribute: Any) -> Any:
     if attribute.type not in range(len(_FIELDS)):
         raise IrtoolError(f"the attribute {attribute.name.decode()} has the unknown type {attribute.type}")

@@ -200,6 +200,19 @@ def rule(
     return register
 
 
+@attrs.frozen
+class Spelling:
+    """A row of `rename`, kept so that a `pd` op can be written back as a legacy op."""
+
+    type: str
+    slots: Sequence[str] = ()
+    outputs: Sequence[str] = ("Out",)
+    attributes: Mapping[str, str] = attrs.field(factory=dict)
+
+
+SPELLINGS: dict[OpDef[..., Any], Spelling] = {}
+
+
 def rename(
     types: str,
     definition: OpDef[..., Any],
@@ -213,8 +226,10 @@ def rename(
 
     `slots` fill the leading parameters; `X?` is optional and `X*` a list. Every other parameter takes the attribute
     that `attributes` names for it, or that of its own name. Its default is the legacy default. `out` names one
-    slot for all results, or a slot for each.
+    slot for all results, or a slot for each. The first row for a `pd` op is also how it is written back.
     """
+    newest = max(types.split(), key=lambda type: type.endswith("2"))
+    SPELLINGS.setdefault(definition, Spelling(newest, slots, (*out.split(), *unused), attributes))
 
     @rule(*types.split(), unused=unused)
     def build(op: LegacyOp) -> Outputs:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ._files import check_outputs, explaining_os_errors, write_files
-from ._storage import ir_files, read_model
+from ._storage import PADDLE_FORMATS, ir_files, read_model
 from .ir import IrtoolError, Op, Program
 from .ir.custom import without_custom_composites
 from .ir.names import gradient_of
@@ -54,7 +54,7 @@ if __name__ == "__main__":
 
 
 def load(model: PathLike, *, params: PathLike | None = None, fetch: Sequence[str] = ()) -> Program:
-    """Read a legacy model (its file, prefix or folder) or an `.ir` file.
+    """Read a legacy model or a Paddle 3 `.json` (its file, prefix or folder), or an `.ir` file.
 
     `params` names the weights if they are not beside it. `fetch` names variables to output instead of its own.
     """
@@ -66,8 +66,20 @@ def load(model: PathLike, *, params: PathLike | None = None, fetch: Sequence[str
 
 
 def save(program: Program, path: PathLike) -> None:
-    """Write the program's text to `path`, and its weights to the same name followed by `.npz`."""
-    write_files(ir_files(program, Path(path)), program.sources)
+    """Write a `.json` for Paddle 3 or a `.pdmodel` for Paddle 2.6, with a `.pdiparams` beside it.
+
+    Any other `path` gets the program's text, and the same name followed by `.npz` gets its weights.
+    """
+    write_program(program, Path(path), PADDLE_FORMATS.get(Path(path).suffix, "ir"))
+
+
+def write_program(program: Program, path: Path, format: str) -> None:
+    if format == "ir":
+        write_files(ir_files(program, path), program.sources)
+    else:
+        from ._exporting import paddle_files
+
+        write_files(paddle_files(program, path, format), program.sources)
 
 
 def build(

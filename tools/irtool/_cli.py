@@ -11,9 +11,11 @@ import click
 
 from . import __version__, _api
 from ._files import check_outputs, npz_content, read_npz, write_files
+from ._storage import PADDLE_FORMATS
 from .ir import IrtoolError, Program, plugins
 from .ir.rebuild import pin
 
+_SUFFIXES = PADDLE_FORMATS | {".py": "triton"}
 _PATH = click.Path(path_type=Path, readable=False)
 
 
@@ -57,13 +59,24 @@ def _say(message: str) -> None:
     click.echo(f"irtool: {message}", err=True)
 
 
-def _write_ir(program: Program, output: Path | None) -> None:
-    if output is None:
+def _format_of(output: Path | None, emit: str | None = None) -> str:
+    implied = _SUFFIXES.get(output.suffix) if output else None
+    if output and (output.suffix == ".pdiparams" or (emit and implied and emit != implied)):
+        raise IrtoolError(f"{emit or 'a program'} cannot be written as a {output.suffix} file", output)
+    return emit or implied or "ir"
+
+
+def _write(program: Program, output: Path | None, format: str) -> None:
+    if format == "triton":
+        raise IrtoolError("only translate writes kernels; use .ir, .json or .pdmodel", output)
+    if output is not None:
+        _api.write_program(program, output, format)
+    elif format == "ir":
         click.echo(str(program), nl=False)
-    elif output.suffix in (".json", ".pdmodel", ".pdiparams", ".py"):
-        raise IrtoolError(f"IR text cannot be written as a {output.suffix} file; use .ir", output)
     else:
-        _api.save(program, output)
+        from ._exporting import exported
+
+        click.echo(exported(program, format)[0], nl=False)
 
 
 def _load_plugins(context: click.Context, parameter: click.Parameter, files: tuple[Path, ...]) -> None:
@@ -93,22 +106,24 @@ class _Commands(click.Group):
 def cli() -> None:
     """Compile legacy PaddlePaddle programs to an SSA IR and to Triton kernels.
 
-    MODEL is a .pdmodel or __model__ file, its prefix, its folder, or an .ir file.
+    MODEL is a .pdmodel, __model__ or Paddle 3 .json file, its prefix, its folder, or an .ir file.
     """
 
 
 @cli.command()
 @_with_program
 @click.option("-o", "--output", type=_PATH, help="Write here instead of to standard output.")
-@click.option("--emit", type=click.Choice(["ir", "triton"]), help="Default: triton for a .py output, else ir.")
+@click.option(
+    "--emit", type=click.Choice(["ir", *_SUFFIXES.values()]), help="Default: by the output's suffix, else ir."
+)
 @_shapes
 @_precision
 def translate(program: Program, output: Path | None, emit: str | None, shapes: _api.Shapes, precision: str) -> None:
-    """Translate MODEL to IR text, or all the way to Triton source."""
-    if (emit or ("triton" if output and output.suffix == ".py" else "ir")) == "ir":
+    """Translate MODEL to IR text, Paddle 3's .json, a legacy .pdmodel, or Triton source (.py)."""
+    if (format := _format_of(output, emit)) != "triton":
         if precision != "fp32":
             raise click.UsageError("--precision applies only to --emit triton")
-        _write_ir(pin(program, shapes) if shapes else program, output)
+        _write(pin(program, shapes) if shapes else program, output, format)
     elif output is None:
         click.echo(_api.triton_source(program, shapes=shapes, precision=precision), nl=False)
     else:
@@ -175,7 +190,7 @@ def opt(
     for name, seconds in [*timings, ("in all", sum(seconds for _, seconds in timings))] if timing else ():
         click.echo(f"{seconds * 1e3:9.1f} ms  {name}", err=True)
     if output or not quiet:
-        _write_ir(program, output)
+        _write(program, output, _format_of(output))
 
 
 @cli.command()
@@ -215,6 +230,46 @@ def compile_command(program: Program, output: Path, inputs: Path | None, **optio
     _say(f"compiled {len(report['kernels'])} kernels for {report['arch']}; a call takes {report['launches']} launches")
     if report["host_ops"]:
         _say(f"these ops run on the host: {', '.join(report['host_ops'])}")
+
+
+@cli.command("verify")
+@click.argument("a", type=_PATH)
+@click.argument("b", type=_PATH, required=False)
+@click.option("--params", multiple=True, type=_PATH, help="The weights of both, or given twice, those of A and of B.")
+@click.option("--inputs", type=_PATH, help="An .npz file with an array for each input.  [default: random]")
+@click.option(
+    "--shape", "shapes", multiple=True, metavar="NAME=N,N,...", callback=_parse_shapes,
+    help="The shape of a random input. Repeatable.",
+)  # fmt: skip
+@click.option("--seed", type=click.IntRange(0), default=0, help="The seed of the random inputs.")
+@click.option("-p", "--passes", multiple=True, metavar="PASS[,PASS...]", help="Run these passes over B.")
+@_backend
+@_precision
+@click.option("--tolerance", type=click.FloatRange(0), default=1e-4, show_default=True, help="For the relative error.")
+def verify_command(
+    a: Path, b: Path | None, params: Sequence[Path], inputs: Path | None, shapes: _api.Shapes, seed: int,
+    passes: Sequence[str], tolerance: float, **options: Any,
+) -> None:  # fmt: skip
+    """Check that the models A and B compute the same. B is A again if it is left out.
+
+    A runs as it is, on NumPy. The passes, the backend and the precision apply to B.
+    """
+    from ._verify import Form, compare, generated_inputs
+    from .passes import run_passes
+
+    if len(params) > 2 or (inputs and shapes):
+        raise click.UsageError("give --params at most twice, and either --inputs or --shape")
+    if b is None and not passes and len(params) < 2 and options["backend"] == "numpy":
+        raise click.UsageError("there is nothing to compare with; give B, --passes or --backend")
+    weights: Sequence[Path | None] = params or (None,)
+    first, second = _api.load(a, params=weights[0]), _api.load(b or a, params=weights[-1])
+    run_passes(second, passes)
+    feeds = read_npz(inputs) if inputs else generated_inputs(first, shapes, seed)
+    forms = Form(first, _api.build), Form(second, functools.partial(_api.build, **options))
+    lines, agree = compare(*forms, feeds, tolerance)
+    click.echo("\n".join(lines))
+    if not agree:
+        raise IrtoolError(f"the two differ by more than {tolerance:g}")
 
 
 _state = click.option(

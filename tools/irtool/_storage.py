@@ -12,6 +12,8 @@ from .translator.foreign import EXPORT_ADVICE, foreign_kind
 from .translator.load import load_legacy
 
 _LOOKS_LIKE_IR = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s|#[^\n]*\n)*irtool\.ir\s")
+_LOOKS_LIKE_JSON = re.compile(rb'(?:\xef\xbb\xbf)?\s*{\s*"')
+PADDLE_FORMATS = {".json": "json", ".pdmodel": "pdmodel"}
 _UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 _CHECKPOINTS = (".pdparams", ".pdopt")
 _ACCESSORIES = (".md", ".txt", ".yml", ".yaml", ".json", ".py", ".jpg", ".png", ".npz")
@@ -46,20 +48,24 @@ def _read_any(model: Path, params: Path | None) -> Program:
         data = read_limited(path)
         if path.suffix == ".ir" or _LOOKS_LIKE_IR.match(data):
             return _read_ir(path, data, params)
+        if path.suffix == ".json" or _LOOKS_LIKE_JSON.match(data):
+            from .translator.pir.reader import load_pir
+
+            return load_pir(path, data, params)
         return load_legacy(path, data, params)
 
 
 def program_file(model: Path) -> Path:
     if model.exists() and not model.is_dir():
         return model
-    prefixed = [path for suffix in (".pdmodel", ".ir") if (path := Path(f"{model}{suffix}")).is_file()]
+    prefixed = [path for suffix in (".pdmodel", ".json", ".ir") if (path := Path(f"{model}{suffix}")).is_file()]
     if not model.is_dir():
         if not prefixed:
             _refuse_stand_ins(model)
-            raise IrtoolError("no such file, folder or prefix of a .pdmodel", model)
+            raise IrtoolError("no such file, folder or prefix of a .pdmodel or .json", model)
         return prefixed[0]
-    for pattern in "*.pdmodel", "__model__", "model", "*.ir":
-        found = sorted(path for path in model.glob(pattern) if path.is_file() and not path.name.startswith("._"))
+    for pattern in "*.pdmodel", "__model__", "model", "*.ir", "*.json":
+        found = sorted(path for path in model.glob(pattern) if _may_be_program(path))
         if len(found) > 1:
             raise IrtoolError(
                 f"the folder holds several programs; name one of {', '.join(p.name for p in found)}", model
@@ -68,8 +74,15 @@ def program_file(model: Path) -> Path:
             return found[0]
     if not prefixed:
         _refuse_stand_ins(model)
-        raise IrtoolError("the folder holds no .pdmodel, __model__ or .ir file", model)
+        raise IrtoolError("the folder holds no .pdmodel, __model__, .ir or Paddle 3 .json file", model)
     return prefixed[0]
+
+
+def _may_be_program(path: Path) -> bool:
+    """A model's folder often holds other JSON files, such as its configuration."""
+    if not path.is_file() or path.name.startswith("._"):
+        return False
+    return path.suffix != ".json" or b'"base_code"' in read_limited(path).replace(b"\0", b"")
 
 
 def weights_path(path: Path) -> Path:

@@ -91,13 +91,16 @@ def lod_array_length(op: LegacyOp) -> Outputs:
 
 @rule("tensor_array_to_tensor", unused=["OutIndex"])
 def tensor_array_to_tensor(op: LegacyOp) -> Outputs:
-    array, axis, use_stack = op.array("X"), op.attr("axis", 0), op.attr("use_stack", False)
+    return {"Out": as_tensor(op.array("X"), op.attr("axis", 0), op.attr("use_stack", False))}
+
+
+def as_tensor(array: TensorArray, axis: int, use_stack: bool) -> Value:
     if isinstance(array, ListedArray) and array.elements:
         xs = [each.data for each in array.elements]
-        return {"Out": pd.stack(xs, axis=axis) if use_stack else pd.concat(xs, axis)}
+        return pd.stack(xs, axis=axis) if use_stack else pd.concat(xs, axis)
     stack = array.stacked().data
     axis = axis_of(axis, stack.padded.rank - 1 + use_stack)
-    return {"Out": stack.stacked(axis) if use_stack else stack.concatenated(axis)}
+    return stack.stacked(axis) if use_stack else stack.concatenated(axis)
 
 
 @rule("slice", "strided_slice", table=ARRAY_RULES)

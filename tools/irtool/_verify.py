@@ -1,0 +1,148 @@
+"""Runs two forms of a model on the same inputs, and finds the first op at which they part."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+import attrs
+import numpy as np
+
+from .backends.model import Model, checked_feeds
+from .ir import IrtoolError, Op, Program, Value
+from .ir.builtin import PARAMETER
+from .ir.rebuild import bind_inputs, pin, rebuild
+from .ir.sizes import Expr
+from .ir.types import FLOATS, Array, format_shape
+
+Build = Callable[[Program], Model]
+# For the first axis and for the others. Networks often halve an image five times.
+_BATCH, _EXTENT = 1, 64
+
+
+@attrs.frozen
+class Form:
+    program: Program
+    build: Build
+
+    def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
+        return self.build(self.program)(feeds)
+
+    def trace(self, feeds: Mapping[str, Array]) -> tuple[dict[str, Value], dict[Value, Array]]:
+        """The outputs of a copy of the program, and what every value of its main block holds."""
+        program = rebuild(self.program)
+        outputs, values = program.outputs, [value for op in program.body for value in op.results]
+        program.set_outputs({str(place): value for place, value in enumerate(values)})
+        return outputs, dict(zip(values, self.build(program)(feeds).values()))
+
+
+@attrs.frozen
+class Difference:
+    """`error` is relative, in the L2 norm. It is infinite where types, integers or infinities differ."""
+
+    error: float
+    text: str
+
+    def is_within(self, tolerance: float) -> bool:
+        return self.error <= tolerance
+
+
+def difference(expected: Array, actual: Array) -> Difference:
+    is_scalar = {expected.shape, actual.shape} == {(), (1,)}  # Paddle 2.5 changed one into the other
+    if expected.dtype != actual.dtype or (expected.shape != actual.shape and not is_scalar):
+        return Difference(math.inf, " against ".join(f"{x.dtype}{format_shape(x.shape)}" for x in (expected, actual)))
+    a, b = expected.ravel(), actual.ravel()
+    if a.dtype.kind != "f":
+        wrong = int((a != b).sum())
+        return Difference(math.inf if wrong else 0, f"{wrong} of {a.size} elements differ")
+    finite = np.isfinite(a) & np.isfinite(b)
+    if not np.array_equal(a[~finite], b[~finite], equal_nan=True):
+        return Difference(math.inf, "infinities or NaNs differ")
+    a, b = a[finite].astype("float64"), b[finite].astype("float64")
+    unit = max(np.abs(a).max(initial=0), np.abs(b).max(initial=0)) or 1  # keeps the squares finite and above zero
+    gaps = np.abs(a / unit - b / unit)
+    error = float(np.linalg.norm(gaps) / (np.linalg.norm(a / unit) or 1))
+    return Difference(error, f"relative error {error:.1e}, largest {gaps.max(initial=0) * unit:.1e}")
+
+
+def generated_inputs(program: Program, shapes: Mapping[str, Sequence[int]], seed: int) -> dict[str, Array]:
+    """Normal floats; integers of 0 or 1, which are valid as ids; and one sequence where rows are divided."""
+    random, sizes, feeds = np.random.default_rng(seed), bind_inputs(program, shapes), {}
+    for name, value in program.inputs.items():
+        shape = [
+            sizes.setdefault(size.text, _EXTENT if axis else _BATCH) if isinstance(size, Expr) else size
+            for axis, size in enumerate(value.shape)
+        ]
+        array = random.standard_normal(shape) if value.dtype in FLOATS else random.integers(0, 2, shape)
+        feeds[name] = np.asarray(array, value.dtype.value)
+    for name in [name for name in feeds if name.endswith(".lod")]:
+        divided = name.removesuffix(".lod")
+        feeds[name] = np.array([0, 1 if divided.endswith(".lod") else len(feeds[divided])], "int64")
+    try:
+        pin(program, {name: array.shape for name, array in feeds.items()})
+    except IrtoolError as error:
+        raise IrtoolError(f"{error}; give --shape or --inputs") from error
+    return feeds
+
+
+def compare(a: Form, b: Form, feeds: Mapping[str, Array], tolerance: float) -> tuple[list[str], bool]:
+    """A line for each output, and then one for the first op of `a` that `b` does not follow; and whether they agree."""
+    if set(a.program.inputs) != set(b.program.inputs):
+        raise IrtoolError(f"the inputs differ: {', '.join(a.program.inputs)} against {', '.join(b.program.inputs)}")
+    feeds = checked_feeds(a.program, feeds)
+    pairs = _paired(a.program.output_names, b.program.output_names)
+    expected, actual = a.run(feeds), b.run(feeds)
+    found = {name: difference(expected[name], actual[other]) for name, other in pairs.items()}
+    wrong = [name for name in found if not found[name].is_within(tolerance)]
+    lines = [f"{'DIFFERS' if name in wrong else 'agrees '}  {name}: {found[name].text}" for name in found]
+    if wrong:
+        (outputs, ours), (_, theirs) = a.trace(feeds), b.trace(feeds)
+        lines.append(_parting([outputs[name] for name in wrong], ours, list(theirs.values()), tolerance))
+    return lines, not wrong
+
+
+def _paired(first: Sequence[str], second: Sequence[str]) -> dict[str, str]:
+    """By name where the names are the same, and else by position, since Paddle's own saver renames outputs."""
+    if set(first) == set(second):
+        return dict(zip(first, first))
+    if len(first) != len(second):
+        raise IrtoolError(f"the outputs differ: {', '.join(first)} against {', '.join(second)}")
+    return dict(zip(first, second))
+
+
+def _parting(wrong: Sequence[Value], ours: Mapping[Value, Array], theirs: Sequence[Array], tolerance: float) -> str:
+    """Names are lost between formats and passes, so a value counts as followed if the other form computes it anywhere.
+
+    Walking back from the wrong outputs, through values that are not followed, leads to the first op that is not.
+    """
+    pending = list(wrong)
+    suspects: set[Op] = set()
+    while pending:
+        if (op := pending.pop().op) is not None and op not in suspects:
+            suspects.add(op)
+            pending += [x for x in op.reads() if x in ours and not _is_among(ours[x], theirs, tolerance)]
+    # Constants and weights that were folded away have no counterpart, so ops that see an input come first.
+    ordered = [op for op in dict.fromkeys(value.op for value in ours) if op in suspects and op is not None]
+    if not ordered:
+        return "they part at an output that the first model passes on from its input"
+    fed = _reached_by_inputs(value.op for value in ours if value.op)
+    first = next((op for op in ordered if op in fed), ordered[0])
+    written = (
+        f", which writes {', '.join(first.location.variables)}" if first.location and first.location.variables else ""
+    )
+    weights = [x.op["name"] for x in first.reads() if x.op and x.op in suspects and x.op.definition is PARAMETER]
+    return f"they first part at {first.where}{written}" + "".join(
+        f"; its weight {n} is not among the second model's" for n in weights
+    )
+
+
+def _reached_by_inputs(ops: Iterable[Op]) -> set[Op]:
+    reached: set[Op] = set()
+    for op in ops:
+        if any(value.op is None or value.op in reached for value in op.reads()):
+            reached.add(op)
+    return reached
+
+
+def _is_among(array: Array, others: Iterable[Array], tolerance: float) -> bool:
+    """Passes put channels last."""
+    layouts = [array, np.moveaxis(array, 1, -1)] if array.ndim > 2 else [array]
+    return any(difference(layout, other).is_within(tolerance) for other in others for layout in layouts)

@@ -1,0 +1,1 @@
+"""Paddle 3's format: PIR, stored as JSON."""

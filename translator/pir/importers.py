@@ -1,0 +1,233 @@
+"""Builds `pd` ops from PIR ops. Most need only their twin of the same name, and the rest have a function here."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ...ir import pd, prim
+from ...ir.core import OPS, Value
+from ...ir.errors import IrtoolError
+from ...ir.opdef import OpDef, as_tuple
+from ...ir.types import FLOATS, DType
+from ..regions import select
+from ..rules.arrays import as_tensor, element_of, length_of, with_element
+from ..variables import ListedArray, LodTensor
+from ..writing.conventions import INTERPOLATIONS, outputs_of
+from ..writing.parameters import is_literal, with_literals
+from .signatures import RENAMED, SIGNATURES, UNLIKE, means_the_same
+
+# Attributes that choose a device or an algorithm, annotate an op, or repeat what its operands tell.
+_HARMLESS = frozenset(
+    """place struct_name stop_gradient persistable op_role chunk_id origin_id op_callstack op_namescope name is_test
+    infer_flags im2col_step numeric_stable_mode sparse target_shape return_index return_inverse return_counts
+    is_sorted""".split()
+)
+
+
+class PirOp:
+    """The operands and attributes of an op, by name. Whatever is not taken must be harmless or have its default."""
+
+    def __init__(self, name: str, arguments: dict[str, Any]) -> None:
+        self.name, self.arguments = name, arguments
+
+    def take(self, name: str, *default: Any) -> Any:
+        if name not in self.arguments and not default:
+            raise IrtoolError(f"the attribute {name} is missing")
+        return self.arguments.pop(name, *default)
+
+    def ignore(self, *names: str) -> None:
+        for name in names:
+            self.arguments.pop(name, None)
+
+    def build(self, definition: OpDef[..., Any] | None = None, /, **given: Any) -> list[Any]:
+        """Build its twin, or another op, from the arguments of the same names, and give the outputs."""
+        definition, renamed = definition or OPS[f"pd.{self.name}"], RENAMED.get(self.name, {})
+        for name in definition.parameters:
+            if renamed.get(name, name) in self.arguments:
+                given.setdefault(name, self.take(renamed.get(name, name)))
+        arguments = with_literals(definition, definition.bind((), given))
+        if not means_the_same(definition, arguments):
+            raise IrtoolError("these arguments are not supported: Paddle 3 has changed what the op does with them")
+        return outputs_of(definition, arguments, as_tuple(definition(**arguments)))
+
+    def check_all_taken(self) -> None:
+        declared = SIGNATURES[self.name].attributes
+        for name, value in self.arguments.items():
+            defaults = [tuple(each) if isinstance(each, list) else each for each in declared.get(name, ())[1:]]
+            if name not in _HARMLESS and value is not None and value not in defaults:
+                what = f"input {name}" if isinstance(value, Value) else f"attribute {name}={value}"
+                raise IrtoolError(f"the {what} is not supported")
+
+
+Importer = Callable[[PirOp], Sequence[Any]]
+IMPORTERS: dict[str, Importer] = {}
+
+
+def find_importer(name: str) -> Importer | None:
+    twin = OPS.get(f"pd.{name}")
+    has_twin = twin is not None and name in SIGNATURES and name not in UNLIKE and "key" not in twin.parameters
+    return IMPORTERS.get(name) or (PirOp.build if has_twin else None)
+
+
+def _importer(*names: str) -> Callable[[Importer], Importer]:
+    def register(build: Importer) -> Importer:
+        IMPORTERS.update(dict.fromkeys(names, build))
+        return build
+
+    return register
+
+
+def _ignoring(names: str, *ignored: str) -> None:
+    @_importer(*names.split())
+    def build(op: PirOp) -> Sequence[Any]:
+        op.ignore(*ignored)
+        return op.build()
+
+
+_ignoring("rnn", "input_size", "hidden_size", "seed", "dropout_state_in")
+_ignoring("p_norm", "epsilon")
+IMPORTERS.update({
+    "full_with_tensor": lambda op: op.build(pd.full),
+    "empty": lambda op: op.build(pd.full, value=0),
+    "empty_like": lambda op: op.build(pd.full_like, value=0),
+    "bmm": lambda op: op.build(pd.matmul),
+    "mv": lambda op: op.build(pd.matmul, y=op.take("vec")),
+    "share_data_": lambda op: op.build(pd.assign),
+    "increment": lambda op: op.build(pd.scale, bias=op.take("value")),
+    "shape64": lambda op: [pd.cast(*op.build(pd.shape), dtype=DType.i64)],
+    "unique": lambda op: op.build(is_sorted=True),
+    "array_length": lambda op: [length_of(op.take("x"))],
+    "array_read": lambda op: [element_of(op.take("array"), op.take("i"))],
+    "array_write_": lambda op: [with_element(op.take("array"), op.take("i"), LodTensor(op.take("x")))],
+    "array_to_tensor": lambda op: [as_tensor(op.take("x"), op.take("axis"), op.take("use_stack"))],
+})  # fmt: skip
+
+
+@_importer("create_array")
+def create_array(op: PirOp) -> Sequence[Any]:
+    op.ignore("dtype")
+    return [ListedArray()]
+
+
+@_importer("slice_array_dense")
+def array_element(op: PirOp) -> Sequence[Any]:
+    array, starts = op.take("input"), op.take("starts")
+    index = pd.cast(starts if isinstance(starts, Value) else starts[0], dtype=DType.i64)
+    return [element_of(array, pd.remainder(index, length_of(array)))]
+
+
+@_importer("full_int_array")
+def full_int_array(op: PirOp) -> Sequence[Any]:
+    values = op.take("value")
+    return op.build(pd.assign_value, shape=(len(values),), values=values)
+
+
+@_importer("assign_value_", "assign_out_")
+def overwrite(op: PirOp) -> Sequence[Any]:
+    op.ignore("output")
+    return op.build(pd.assign if op.name == "assign_out_" else pd.assign_value)
+
+
+@_importer("memcpy", "memcpy_d2h", "memcpy_h2d")
+def memcpy(op: PirOp) -> Sequence[Any]:
+    op.ignore("dst_place_type")
+    return op.build(pd.assign)
+
+
+@_importer("assert")
+def assertion(op: PirOp) -> Sequence[Any]:
+    op.ignore("data", "summarize")
+    return op.build(message="an assertion of the program is false")
+
+
+@_importer("select_input")
+def select_input(op: PirOp) -> Sequence[Any]:
+    then, otherwise = LodTensor(op.take("if_true")), LodTensor(op.take("if_false"))
+    chosen = select(pd.cast(op.take("mask"), dtype=DType.bool), then, otherwise)
+    return [chosen]
+
+
+@_importer("arange")
+def arange(op: PirOp) -> Sequence[Any]:
+    dtype = op.take("dtype")
+    return op.build(**{name: _converted(op.take(name), dtype) for name in pd.arange.parameters})
+
+
+def _converted(x: Value, dtype: DType) -> Value:
+    return x if x.dtype is dtype else pd.cast(x, dtype=dtype)
+
+
+@_importer("unbind")
+def unbind(op: PirOp) -> Sequence[Any]:
+    x, axis = op.take("input"), op.take("axis")
+    return op.build(pd.unstack, x=x, axis=axis, num=prim.static(x.shape[axis], "the size of the axis to unbind"))
+
+
+@_importer("linear_v2")
+def linear(op: PirOp) -> Sequence[Any]:
+    product = pd.matmul(op.take("input"), op.take("weight"), transpose_y=op.take("transpose_weight", False))
+    return [pd.add(product, op.take("bias"))]
+
+
+@_importer("prod", "logsumexp", "frobenius_norm")
+def reduction(op: PirOp) -> Sequence[Any]:
+    return op.build(axis=()) if op.take("reduce_all", False) else op.build()
+
+
+@_importer("round")
+def round_to_even(op: PirOp) -> Sequence[Any]:
+    """Paddle 3 rounds halves to the even neighbour."""
+    x, unit = op.take("x"), 10.0 ** op.take("decimals", 0)
+    if x.dtype not in FLOATS:
+        return [x]
+    x = x * unit
+    return [prim.where(prim.eq(prim.floor(x) + 0.5, x), prim.round(x * 0.5) * 2.0, prim.round(x)) / unit]
+
+
+@_importer("equal", "not_equal")
+def compare(op: PirOp) -> Sequence[Any]:
+    """Paddle 3 compares floats exactly."""
+    if op.arguments["x"].dtype not in FLOATS:
+        return op.build()
+    x, y = op.take("x"), op.take("y")
+    same = pd.logical_and(pd.less_equal(x, y), pd.greater_equal(x, y))
+    return [same if op.name == "equal" else pd.logical_not(same)]
+
+
+@_importer("strided_slice")
+def strided_slice(op: PirOp) -> Sequence[Any]:
+    """Paddle 3 goes backwards as Python does, which is forwards through the flipped axis."""
+    given = with_literals(pd.strided_slice, op.arguments)
+    if not is_literal(bounds := (given["starts"], given["ends"], given["strides"])) or min(given["strides"]) > 0:
+        return op.build()
+    op.ignore("starts", "ends", "strides")
+    starts, ends, strides = zip(*((a, b, n) if n > 0 else (-1 - a, -1 - b, -n) for a, b, n in zip(*bounds)))
+    x = pd.flip(op.take("x"), axis=[axis for axis, step in zip(given["axes"], given["strides"]) if step < 0])
+    return op.build(x=x, starts=starts, ends=ends, strides=strides)
+
+
+@_importer("batch_norm", "batch_norm_")
+def batch_norm(op: PirOp) -> Sequence[Any]:
+    is_test, trainable, stored = (op.take(name) for name in ("is_test", "trainable_statistics", "use_global_stats"))
+    if not stored and (trainable or not is_test):
+        raise IrtoolError("is_test=False is not supported: the program was saved for training")
+    op.ignore("momentum")
+    statistics = op.arguments["mean"], op.arguments["variance"]
+    return [*op.build(pd.batch_norm), *statistics]
+
+
+@_importer("dropout")
+def dropout(op: PirOp) -> Sequence[Any]:
+    op.ignore("seed", "fix_seed", "seed_tensor")
+    if not op.take("is_test") and with_literals(pd.dropout, op.arguments)["p"] != 0:
+        raise IrtoolError("is_test=False is not supported: the program was saved for training")
+    return op.build()
+
+
+@_importer(*(definition.name.removeprefix("pd.") for definition in INTERPOLATIONS))
+def interpolate(op: PirOp) -> Sequence[Any]:
+    """The size comes from size_tensor, else out_size, else the scale, else the attributes."""
+    fixed = [op.take(f"out_{axis}", 0) for axis in "dhw"][5 - op.arguments["x"].rank :]
+    listed, vector, factors = op.take("size_tensor"), op.take("out_size"), op.take("scale", ())
+    scale = op.take("scale_tensor") or (factors if factors and min(factors) > 0 else None)
+    size = listed or vector or (fixed if scale is None else None)
+    return op.build(OPS[f"pd.{op.take('interp_method')}_interp"], size=size, scale=None if listed else scale)

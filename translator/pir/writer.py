@@ -1,0 +1,212 @@
+"""Writes a program as PIR JSON, in version 1: Paddle 3.0 reads no other, and later releases upgrade it."""
+
+import itertools
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from ...ir import pd
+from ...ir.builtin import IF, PARAMETER, WHILE, YIELD
+from ...ir.core import Block, Op, Value
+from ...ir.opdef import OpDef
+from ...ir.program import Program
+from ...ir.types import DType, TensorType
+from ..writing.conventions import arguments_of, outputs_of
+from ..writing.lowering import lower
+from ..writing.parameters import flexible, is_literal
+from ..writing.weights import stored_types
+from .encoding import Json, declared_shape, encode_attribute, encode_type
+from .signatures import RENAMED, SIGNATURES, UNLIKE, means_the_same
+
+_VERSION = 1
+_CPU = (1, 0, "")
+_BYTE_OUTPUTS = ("mask", "reserve", "reserve_space", "dropout_state_out")
+_INDEX_OUTPUTS = {"arg_max": DType.i64, "medians": DType.i64, "dst_count": DType.i32}
+
+# Written as what they mean, since Paddle's own kernels fail on some arguments, or round in another order.
+_SPELLED_OUT = re.compile(
+    r"batch_norm_|crop|logspace|nanmedian|share_data|fake_\w+|\w*quantize_linear|moving_average_abs_max_scale"
+)
+
+
+def _has_even_ellipses(op: Op) -> bool:
+    """Paddle 3 reads stray memory if "..." stands for more axes in one operand than in another."""
+    terms = op["equation"].replace(" ", "").partition("->")[0].split(",")
+    return len({x.rank - len(term) for x, term in zip(op["x"], terms) if "..." in term}) <= 1
+
+
+_CONDITIONS: dict[OpDef[..., Any], Callable[[Op], bool]] = {
+    pd.unique: lambda op: bool(op["is_sorted"]),
+    pd.strided_slice: lambda op: not op["decrease_axis"],
+    pd.einsum: _has_even_ellipses,
+}
+_IMPLIED: dict[OpDef[..., Any], Callable[[Op], dict[str, Any]]] = {
+    pd.arange: lambda op: {"dtype": op.result.dtype},
+    pd.norm: lambda op: {"is_test": True},
+    pd.assert_: lambda op: {"data": (), "message": None},
+}
+
+
+def write_pir(program: Program) -> tuple[bytes, Program]:
+    """The bytes of the .json, and the program as it was written, whose weights go with them."""
+    program = lower(program, _has_twin, "Paddle 3")
+    document = {
+        "base_code": {"magic": "pir", "trainable": True, "version": _VERSION},
+        "program": {"regions": [_Writer().program(program)]},
+    }
+    return json.dumps(document, separators=(",", ":"), ensure_ascii=False).encode() + b"\n", program
+
+
+def _has_twin(op: Op) -> bool:
+    name = op.name.removeprefix("pd.")
+    if name not in SIGNATURES or name in UNLIKE or _SPELLED_OUT.fullmatch(name):
+        return False
+    if not means_the_same(op.definition, op.arguments) or not _CONDITIONS.get(op.definition, lambda op: True)(op):
+        return False
+    signature = SIGNATURES[name]
+    return op.definition is pd.full or all(
+        key in signature.operands or (is_literal(value) if key in signature.attributes else value in (None, ()))
+        for key, value in _pir_arguments(op).items()
+    )
+
+
+def _pir_arguments(op: Op) -> dict[str, Any]:
+    renamed = RENAMED.get(op.name.removeprefix("pd."), {})
+    arguments = arguments_of(op) | (_IMPLIED[op.definition](op) if op.definition in _IMPLIED else {})
+    return {renamed.get(name, name): value for name, value in arguments.items()}
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.ids: dict[Value, int] = {}
+        self.weights: dict[str, int] = {}
+        self.ops: list[Json] = []
+        self.result_ids, self.argument_ids, self.blocks = itertools.count(1), itertools.count(-1, -1), itertools.count()
+
+    def program(self, program: Program) -> Json:
+        number = next(self.blocks)
+        for name, type in stored_types(program).items():
+            self.weights[name] = next(self.result_ids)
+            result = {"%": self.weights[name], "TT": encode_type(type)}
+            self.ops.append({"#": "p", "A": [0, 1, 1, name], "DA": [], "O": result, "OA": [1, 1, 0], "QA": []})
+        for name, value in program.inputs.items():
+            attributes = {
+                "name": ("str", name), "shape": ("intarray", declared_shape(value.type)),
+                "dtype": ("dtype", value.dtype), "place": ("place", None),
+            }  # fmt: skip
+            (self.ids[value],) = self.add("1.data", [], [value.type], attributes)
+        self.block(program.body)
+        for column, (name, value) in enumerate(program.outputs.items()):
+            self.add("1.fetch", [self.ids[value]], [value.type], {"name": ("str", name), "col": ("i32", column)})
+            self.ops[-1]["OA"].append({"AT": encode_attribute("bool[]", [True]), "N": "persistable"})
+        return _region(number, [], self.ops)
+
+    def add(
+        self, name: str, operands: Sequence[int], types: Sequence[Any], attributes: Mapping[str, Any] | None = None
+    ) -> list[int]:
+        ids = [next(self.result_ids) for _ in types]
+        self.ops.append({
+            "#": name,
+            "A": [{"AT": encode_attribute(*typed), "N": key} for key, typed in (attributes or {}).items()],
+            "I": [{"%": operand} for operand in operands],
+            "O": [{"%": id, "TT": encode_type(type)} for id, type in zip(ids, types)],
+            "OA": [{"AT": encode_attribute("bool[]", [True] * len(ids)), "N": "stop_gradient"}] if ids else [],
+        })  # fmt: skip
+        return ids
+
+    def block(self, block: Block) -> None:
+        for op in block:
+            if op.definition is PARAMETER:
+                self.ids[op.result] = self.weights[op["name"]]
+            elif op.definition in (IF, WHILE):
+                self.control_flow(op)
+            elif op.definition is pd.full:
+                self.ids[op.result] = self.full(op)
+            elif op.definition is not YIELD:
+                self.plain(op)
+
+    def control_flow(self, op: Op) -> None:
+        operands, types = [self.ids[value] for value in op.operands], [value.type for value in op.results]
+        if op.definition is WHILE:  # Paddle overwrites what it is given, and others may still read that
+            operands = [self.add("1.assign", [self.ids[value]], [value.type])[0] for value in op.operands]
+        self.ids.update(zip(op.results, self.add(op.name.replace("builtin", "1"), operands, types)))
+        outer = self.ops
+        outer[-1]["regions"] = []
+        for region in op.regions:
+            self.ops, number = [], next(self.blocks)
+            self.ids.update(zip(region.arguments, self.argument_ids))
+            self.block(region)
+            # A yielded tensor is shared rather than copied, so each must be one of its own.
+            yielded = [self.add("1.assign", [self.ids[value]], [value.type])[0] for value in region.outputs]
+            self.add("2.yield", yielded, [])
+            arguments = [{"#": self.ids[value], "TT": encode_type(value.type)} for value in region.arguments]
+            outer[-1]["regions"].append(_region(number, arguments, self.ops))
+        self.ops = outer
+
+    def full(self, op: Op) -> int:
+        dtype, shape = op["dtype"], op["shape"]
+        if is_literal(shape):
+            return self.constant(dtype.convert(op["value"]), op.result.type, place=None)
+        value = self.constant(dtype.convert(op["value"]), TensorType(dtype, (1,)))
+        return self.add("1.full_with_tensor", [value, self.ints(shape)], [op.result.type], {"dtype": ("dtype", dtype)})[
+            0
+        ]
+
+    def constant(self, value: Any, type: TensorType, place: Any = _CPU) -> int:
+        attributes = {"shape": ("intarray", type.shape), "value": ("f64", value), "dtype": ("dtype", type.dtype)}
+        return self.add("1.full", [], [type], attributes | {"place": ("place", place)})[0]
+
+    def ints(self, items: tuple[Any, ...]) -> int:
+        if is_literal(items):
+            attributes = {"value": ("i64[]", items), "dtype": ("dtype", DType.i64), "place": ("place", _CPU)}
+            return self.add("1.full_int_array", [], [TensorType(DType.i64, (len(items),))], attributes)[0]
+        type = next(item.type for item in items if isinstance(item, Value))
+        ids = [
+            self.ids[item] if isinstance(item, Value) else self.ints((item,)) if type.dtype is DType.i64
+            else self.constant(item, type)
+            for item in items
+        ]  # fmt: skip
+        return self.add("0.combine", ids, [[type] * len(ids)])[0]
+
+    def operand(self, argument: Any, kind: str | None) -> int:
+        if argument is None or isinstance(argument, Value):
+            return 0 if argument is None else self.ids[argument]
+        if kind == "ints":
+            return self.ints(argument)
+        if isinstance(argument, tuple):
+            return self.add("0.combine", [self.ids[value] for value in argument], [[x.type for x in argument]])[0]
+        is_short = isinstance(argument, int) and DType.i32.convert(argument) == argument
+        dtype = DType.i32 if kind == "int" and is_short else DType.i64 if kind == "int" else DType.f32
+        return self.constant(argument, TensorType(dtype if dtype.convert(argument) == argument else DType.f64, (1,)))
+
+    def plain(self, op: Op) -> None:
+        name, arguments = op.name.removeprefix("pd."), _pir_arguments(op)
+        signature, renamed = SIGNATURES[name], RENAMED.get(name, {})
+        kinds = {renamed.get(key, key): kind for key, kind in flexible(op.definition).items()}
+        operands = [self.operand(arguments.get(key), kinds.get(key)) for key in signature.operands]
+        if op.definition is pd.rnn:
+            operands[-1] = self.constant(0, TensorType(DType.u8, (1,)))
+        attributes = {
+            key: (type, arguments.get(key, default[0] if default else None))
+            for key, (type, *default) in signature.attributes.items()
+        }
+        outputs = outputs_of(op.definition, op.arguments, op.results)
+        outputs += [None] * (len(signature.results) - len(outputs))
+
+        def type_of(value: Any, key: str) -> Any:
+            if isinstance(value, Sequence):
+                return [type_of(each, key) for each in value]
+            dtype = DType.u8 if key in _BYTE_OUTPUTS else _INDEX_OUTPUTS.get(key, op.results[0].dtype)
+            return TensorType(dtype, (-1,)) if value is None else value.type
+
+        types = [type_of(output, key) for output, key in zip(outputs, signature.results)]
+        for output, id, type in zip(outputs, self.add(f"1.{name}", operands, types, attributes), types):
+            if isinstance(output, Value):
+                self.ids[output] = id
+            elif output is not None:
+                self.ids.update((x, part) for x, part in zip(output, self.add("0.split", [id], type)) if x is not None)
+
+
+def _region(number: int, arguments: list[Json], ops: list[Json]) -> Json:
+    return {"#": f"region_{number}", "blocks": [{"#": f"block_{number}", "args": arguments, "ops": ops}]}

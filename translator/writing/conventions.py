@@ -1,0 +1,104 @@
+"""What both of Paddle's formats say about an op that its `pd` function leaves unsaid, under PIR's names."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from ...ir import pd
+from ...ir.core import Op, Value, leaves
+from ...ir.opdef import OpDef
+from ...ir.types import DType
+from .parameters import is_literal
+
+# One output of a Paddle op: a tensor or a list of them. None is a tensor that irtool does not compute.
+Output: TypeAlias = Value | Sequence[Value | None] | None
+
+INTERPOLATIONS = (pd.nearest_interp, pd.linear_interp, pd.bilinear_interp, pd.trilinear_interp, pd.bicubic_interp)
+_LIST_MAKERS = (pd.split, pd.split_with_num, pd.unstack, pd.meshgrid, pd.broadcast_tensors)
+_EXACT_IN_FLOAT64 = 2**53
+
+
+def outputs_of(definition: OpDef[..., Any], arguments: Mapping[str, Any], results: Sequence[Value]) -> list[Output]:
+    """The results as Paddle groups them. It may have more outputs after these."""
+    if definition in _LIST_MAKERS:
+        return [results]
+    if definition is pd.rnn:
+        return [results[0], None, results[1:]]
+    if definition is pd.einsum:
+        return [results[0], *[[None] * len(arguments["x"])] * 2]
+    if definition is pd.distribute_fpn_proposals:
+        return [results[: len(results) // 2], results[len(results) // 2 : -1], results[-1]]
+    return list(results)
+
+
+def _interpolation(op: Op) -> dict[str, Any]:
+    size, rank = tuple(leaves(op["size"] or ())), op.operands[0].rank
+    fixed = (-1, -1, -1, *(n if isinstance(n, int) else -1 for n in size))[-3:]
+    scale = tuple(map(float, op["scale"] or ()))
+    return {
+        **dict(zip(("out_d", "out_h", "out_w"), fixed)),
+        "size": None if is_literal(size) else size,
+        "scale": scale * (rank - 2) if len(scale) == 1 else scale,
+        "interp_method": op.name.removeprefix("pd.").removesuffix("_interp"),
+    }
+
+
+def _slice(op: Op) -> dict[str, Any]:
+    """The flags mark bounds that are tensors. Only with those does Paddle take -1:0 for the last element."""
+    if not is_literal((op["starts"], op["ends"])):
+        return {"infer_flags": (-1,) * len(op["axes"])}
+    bounds = zip(op["axes"], op["starts"], op["ends"])
+    ends = (
+        2**31 - 1 if (start, end) == (-1, 0) and axis in op["decrease_axis"] else end for axis, start, end in bounds
+    )
+    return {"infer_flags": (1,) * len(op["axes"]), "ends": tuple(ends)}
+
+
+_IMPLIED: dict[OpDef[..., Any], Callable[[Op], dict[str, Any]]] = {
+    **dict.fromkeys(INTERPOLATIONS, _interpolation),
+    **dict.fromkeys((pd.prod, pd.logsumexp, pd.frobenius_norm), lambda op: {"reduce_all": not op["axis"]}),
+    **dict.fromkeys((pd.sum, pd.full_like), lambda op: {"dtype": op.result.dtype}),
+    pd.slice: _slice,
+    pd.batch_norm: lambda op: {
+        "is_test": True, "use_global_stats": True, "trainable_statistics": False, "momentum": 0.9
+    },
+    pd.dropout: lambda op: {"is_test": True, "seed": 0, "fix_seed": False},
+    pd.rnn: lambda op: {
+        "input_size": op["x"].shape[2], "hidden_size": op["weight_list"][1].shape[1], "is_test": True
+    },
+    pd.unique: lambda op: {"return_index": True, "return_inverse": True, "return_counts": True},
+    pd.unique_consecutive: lambda op: {"return_inverse": True, "return_counts": True},
+    pd.deformable_conv: lambda op: {"im2col_step": 1},
+    pd.expand_as: lambda op: {"target_shape": tuple(n if isinstance(n, int) else -1 for n in op["y"].shape)},
+}  # fmt: skip
+
+
+def arguments_of(op: Op) -> dict[str, Any]:
+    return op.arguments | (_IMPLIED[op.definition](op) if op.definition in _IMPLIED else {})
+
+
+def _is_plain_resize(op: Op) -> bool:
+    """Newer releases multiply by the scale in float64, which agrees with float32 only for short fractions."""
+    scale = op["scale"] or ()
+    return is_literal(scale) and not (scale and op["size"]) and all((n * 64.0).is_integer() for n in scale)
+
+
+_CONDITIONS: dict[OpDef[..., Any], Callable[[Op], bool]] = {
+    **dict.fromkeys(INTERPOLATIONS, _is_plain_resize),
+    pd.where: lambda op: op["condition"].shape == op["x"].shape == op["y"].shape and op["x"].dtype.itemsize >= 4,
+    pd.full: lambda op: is_literal(op["value"]) and not is_long(op["value"], op["dtype"]),
+    pd.full_like: lambda op: is_literal(op["value"]) and not is_long(op["value"], op.result.dtype),
+    pd.rnn: lambda op: isinstance(op["x"].shape[2], int) and isinstance(op["weight_list"][1].shape[1], int),
+    pd.assert_: lambda op: op["cond"].numel == 1,
+    pd.cross_entropy_with_softmax: lambda op: op["label"].rank == op["input"].rank,
+    pd.arange: lambda op: all(x.dtype is op.result.dtype for x in op.operands),
+}
+
+
+def is_conventional(op: Op) -> bool:
+    """Whether Paddle's op of this name covers these arguments: a `pd` op is sometimes more general."""
+    return op.arguments.get("key") is None and _CONDITIONS.get(op.definition, lambda op: True)(op)
+
+
+def is_long(value: Any, dtype: DType) -> bool:
+    """Whether it has too many digits for `full`, which holds its value as a float."""
+    return dtype is DType.i64 and abs(value) > _EXACT_IN_FLOAT64
