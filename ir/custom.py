@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
-from .core import OPS, Block, Op, Value, map_arguments
+from . import prim
+from .core import OPS, Block, Op, Value, map_arguments, map_leaves
 from .derivatives import derivative
 from .errors import IrtoolError
 from .lazy import np
@@ -14,7 +16,7 @@ from .opdef import KERNELS, Builder, Family, OpDef, SymbolSupply, as_tuple
 from .plugins import blaming
 from .program import Program
 from .rebuild import rebuild
-from .types import Array, DType, TensorType, format_shape
+from .types import Array, DType, TensorType, checked_type, format_shape
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -44,7 +46,7 @@ def register_gradient(op: OpDef[..., Any], /, **rules: Callable[..., Any]) -> No
         raise IrtoolError(f"only a custom op can be given a gradient, and {op!r} is not one")
     if unknown := [name for name in rules if name not in op.parameters]:
         raise IrtoolError(f"{op.name} has no argument '{unknown[0]}'; it has {', '.join(op.parameters)}")
-    derivative(op, **{name: blaming(f"the gradient of {op.name}", rule)(rule) for name, rule in rules.items()})
+    derivative(op, **{name: _checked_gradient(op, name, rule) for name, rule in rules.items()})
 
 
 def without_custom_composites(program: Program) -> Program:
@@ -74,11 +76,27 @@ def _define(function: Callable[..., Any], family: Family, result: type) -> Any:
             results = function(**arguments)
         if results is None or not all(isinstance(each, result) for each in as_tuple(results)):
             raise IrtoolError(f"{name} must return a {result.__name__} or a tuple of them, not {results!r}")
-        return results
+        return map_leaves(results, checked_type) if result is TensorType else results
 
     definition: OpDef[..., Any] = OpDef(name, function, family)
     definition.function = checked
     return definition
+
+
+def _checked_gradient(op: OpDef[..., Any], name: str, rule: Callable[..., Any]) -> Callable[..., Any]:
+    role = f"the gradient of {op.name}"
+
+    def checked(g: Any, out: Any, /, **arguments: Any) -> list[Value]:
+        with blaming(role, rule):
+            terms, operands = as_tuple(rule(g, out, **arguments)), as_tuple(arguments[name])
+        with contextlib.suppress(IrtoolError):
+            if len(terms) == len(operands) and all(isinstance(each, Value) for each in terms):
+                return [
+                    prim.conform(term, x.type) if isinstance(x, Value) else term for term, x in zip(terms, operands)
+                ]
+        raise IrtoolError(f"{role} for '{name}' must be like {list(operands)}, but is {list(terms)}")
+
+    return checked
 
 
 def _run_checked(definition: OpDef[..., Any], kernel: Callable[..., Any], /, **arguments: Any) -> Sequence[Array]:

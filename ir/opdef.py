@@ -200,7 +200,9 @@ def current_builder() -> Builder:
     try:
         return _CURRENT.get()
     except LookupError:
-        raise IrtoolError("ops can be built only inside Program.build, a rewrite pattern or a legacy rule") from None
+        raise IrtoolError(
+            "ops can be built only inside Program.build, program.builder(), a pattern or a rule"
+        ) from None
 
 
 def fresh_size() -> Expr:

@@ -15,7 +15,7 @@ from .errors import IrtoolError
 from .flat import FlatBlock, flatten, unflatten
 from .opdef import Builder, SymbolSupply
 from .printer import print_program
-from .types import Array, TensorType, format_shape
+from .types import Array, TensorType, checked_type, format_shape
 
 
 class Weights:
@@ -90,9 +90,11 @@ class Program:
     @classmethod
     def build(cls, inputs: Mapping[str, TensorType], body: Callable[..., Mapping[str, Value]]) -> Program:
         """Call `body` with one value for each input, and make a program of the ops that it builds."""
-        block, symbols = Block(Value(type, name=name) for name, type in inputs.items()), SymbolSupply()
+        block, symbols = Block(Value(checked_type(type), name=name) for name, type in inputs.items()), SymbolSupply()
         with Builder(block, symbols):
             outputs = body(*block.arguments)
+            if not isinstance(outputs, Mapping) or not all(isinstance(each, Value) for each in outputs.values()):
+                raise IrtoolError(f"the body of a program must return a dict from names to values, not {outputs!r}")
             yield_values(tuple(outputs.values()))
         return cls(block, tuple(outputs), symbols=symbols)
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import attrs
 
+from .errors import IrtoolError
 from .sizes import Expr, Shape, Size, product
 
 if TYPE_CHECKING:
@@ -98,6 +99,15 @@ class TensorType:
     @property
     def is_static(self) -> bool:
         return all(isinstance(size, int) for size in self.shape)
+
+
+def checked_type(type: TensorType) -> TensorType:
+    """A type that a user wrote, with its shape as a tuple. `TensorType` is made too often to check for itself."""
+    if not isinstance(type, TensorType) or not isinstance(type.dtype, DType):
+        raise IrtoolError(f"expected a type such as TensorType(DType.f32, (2, 3)), not {type!r}")
+    if wrong := [size for size in type.shape if not isinstance(size, Expr) and not hasattr(size, "__index__")]:
+        raise IrtoolError(f"a size is an int or comes from symbol(name), and {wrong[0]!r} is neither")
+    return TensorType(type.dtype, tuple(size if isinstance(size, Expr) else int(size) for size in type.shape))
 
 
 def format_shape(shape: Shape) -> str:

@@ -147,6 +147,9 @@ def test_a_gradient_is_derived_unless_it_is_given():
     register_gradient(cube, x=lambda g, out: g)
     with pytest.raises(IrtoolError, match=r"the gradient of custom\.cube raised TypeError"):
         gradient()
+    register_gradient(cube, x=lambda g, out, x: pd.sum(g))
+    with pytest.raises(IrtoolError, match=r"the gradient of custom\.cube for 'x' must be like .*f32\[n,3\]"):
+        gradient()
 
 
 def test_a_legacy_backward_op_needs_no_rule():
@@ -162,7 +165,7 @@ def test_a_legacy_backward_op_needs_no_rule():
 def test_a_host_op_runs_between_kernels_and_takes_a_gradient(backend):
     @register_host_op(lambda x: (np.sinh(x), x[x > 0]))
     def both(x):
-        return x.type, TensorType(x.dtype, (fresh_size(),))
+        return x.type, TensorType(x.dtype, [fresh_size()])
 
     register_gradient(both, x=lambda g, out, x: g[0] * prim.cosh(x))
     run_passes(program := program_of(lambda x: pd.sum(both(x * 0.5)[0])), "differentiate{wrt=x,loss=y}")
@@ -229,6 +232,9 @@ def forgetful(x):
         (lambda: program_of(register_op(forgetful)), "must return a Value"),
         (lambda: register_gradient(pd.relu, x=print), "only a custom op"),
         (lambda: register_gradient(register_op(forgetful), y=print), "no argument 'y'"),
+        (lambda: Program.build({"x": TensorType(DType.f32, ["n"])}, dict), "'n' is neither"),
+        (lambda: Program.build({"x": TensorType("float32", [2])}, dict), "expected a type"),
+        (lambda: Program.build({"x": TensorType(DType.f32, [2])}, pd.relu), "must return a dict"),
         (lambda: irtool.register_rule(forgetful), "name the op types"),
         (lambda: register_pass(forgetful), "needs a name"),
     ],

@@ -33,7 +33,7 @@ refused by name. `irtool inspect MODEL` checks a whole model, and a plug-in can 
 
 ## Ops of the IR
 
-`help(pd.conv2d)` gives an op's arguments. `irtool.ir.pd` has {pd_count} ops, named as in Paddle 3 where it has them:
+`inspect.signature(pd.conv2d)` gives an op's arguments. `irtool.ir.pd` has {pd_count} ops, with Paddle 3's names if any:
 
 {pd}
 

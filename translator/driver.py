@@ -30,7 +30,8 @@ def unsupported_types(blocks: Sequence[BlockDesc]) -> dict[str, int]:
 
 def check_supported(blocks: Sequence[BlockDesc]) -> None:
     if missing := unsupported_types(blocks):
-        raise IrtoolError(f"unsupported op types: {', '.join(f'{type} ({n})' for type, n in missing.items())}")
+        listed = ", ".join(f"{type} ({count})" for type, count in missing.items())
+        raise IrtoolError(f"unsupported op types: {listed}; a plug-in can give them rules")
 
 
 def translate(blocks: Sequence[BlockDesc], stored: Mapping[str, TensorType]) -> Program:
