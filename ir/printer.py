@@ -1,4 +1,4 @@
-"""Writes the text form. `parser.py` reads it; docs/ir.md describes it."""
+"""Writes the text form. `parser.py` reads it; docs/formats.md describes it."""
 
 from __future__ import annotations
 
