@@ -6,13 +6,18 @@ TORCH ?= torch==2.13.0
 PADDLE2 ?= .venv-paddle-2.6.2/bin/python
 PADDLE3 ?= .venv-paddle-3.3.1/bin/python
 
-.PHONY: demo test test-oldest-triton test-paddle lint fixtures fixtures-paddle3 ops-table bench gpu-check gpu-bench
+.PHONY: demo test test-long test-oldest-triton test-paddle lint fixtures fixtures-paddle3 ops-table bench gpu-check gpu-bench
 
 demo: $(BIN)/.ready
 	$(BIN)/python examples/demo.py
 
 test: $(BIN)/.ready
 	$(BIN)/python -m pytest -q -n auto
+
+test-long: $(BIN)/.ready
+	HYPOTHESIS_PROFILE=long $(BIN)/python -m pytest -q -n auto tests/test_laws.py
+	$(BIN)/python tools/plant_bugs.py
+	$(BIN)/python tools/fuzz_readers.py
 
 test-oldest-triton: $(OLDEST_TRITON)/.ready
 	$(OLDEST_TRITON)/python -m pytest -q -n auto -m triton

@@ -3,6 +3,7 @@
 import functools
 import itertools
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -18,7 +19,25 @@ from irtool.ir.rebuild import bind_inputs, rebuild
 from irtool.passes import pattern, rewrite, run_passes
 from irtool.testing import Case, assert_same, check_pass, legacy_programs, programs
 
-OPTIONAL = ["dce", "cse", "canonicalize", "fold-shapes", "fold-constants", "channels-last", "fold-batch-norm"]
+OPTIONAL = [
+    "dce", "cse", "canonicalize", "fold-shapes", "fold-constants", "channels-last", "fold-batch-norm", "fuse-attention",
+    "lay-out-weights", "lower-scatter", "split-reductions{longest=4}",
+]  # fmt: skip
+ANY = programs()
+TRAINING = programs(training=True, dtypes=[DType.f64], most_ops=3)
+FLOAT = {"dtypes": [DType.f32], "most_ops": 3}
+# Each makes often what the general strategy makes seldom. Equal sizes hide a wrong axis from the verifier.
+THEMES = {
+    "views": programs(
+        ops="transpose transpose slice along_rows reshape pad", shapes=[(3, 3, 3), (2, 2, 2, 2)], most_ops=4
+    ),
+    "images": programs(ops="convolution pool", shapes=[(1, 10, 4, 5), (2, 12, 3, 3), (2, 3, 6, 5)], **FLOAT),
+    "rows": programs(ops="reduce along_rows", shapes=[(2, 2100), (70, 5), (3, 7)], non_finite=True, **FLOAT),
+    "extremes": programs(ops="reduce reduce pad", shapes=[(30, 3), (9, 2, 5)], non_finite=True, **FLOAT),
+    "products": programs(ops="matmul attention", shapes=[(2, 19, 16), (1, 2, 33, 8), (3, 1100)], **FLOAT),
+    "integers": programs(ops="divide pad gather concat", dtypes=[DType.i32, DType.i64], shapes=[(5, 7)], most_ops=3),
+    "regions": programs(ops="control_flow scale", shapes=[(2, 3)], **FLOAT),
+}
 gpu_tiles = functools.cache(lambda: Interpreter(gpu_tiles=True))
 
 
@@ -41,13 +60,13 @@ def test_translation_agrees_with_a_direct_reading(training, data):
         assert_same(model(case.feeds), legacy.evaluate(runs))
 
 
-@given(programs(), st.sampled_from(["", "decompose", "kernels"]))
+@given(ANY, st.sampled_from(["", "decompose", "kernels"]))
 def test_text_reads_back_exactly(case, passes):
     text = str(after(passes, case))
     assert str(parse(text)) == text
 
 
-@given(programs())
+@given(ANY)
 def test_inferred_types_are_those_of_the_arrays(case):
     symbols = bind_inputs(case.program, {name: array.shape for name, array in case.feeds.items()})
     for value, array in zip(case.program.body.outputs, case.evaluate().values()):
@@ -57,22 +76,32 @@ def test_inferred_types_are_those_of_the_arrays(case):
 
 @pytest.mark.parametrize("name", [*OPTIONAL, "fuse", "fuse{most_ops=2}", "kernels"])
 def test_each_pass_keeps_meaning(name):
-    check_pass(["decompose", name])
+    check_pass(["decompose", name], examples=settings().max_examples // 3)
 
 
-@given(programs(), st.lists(st.sampled_from([*OPTIONAL, "decompose", "fuse", "plan-buffers"]), max_size=8))
+@given(ANY, st.lists(st.sampled_from([*OPTIONAL, "decompose", "fuse", "plan-buffers"]), max_size=8))
 def test_any_order_of_passes_keeps_meaning(case, passes):
     assert_same(Case(after(passes, case), case.feeds).evaluate(), case.evaluate())
 
 
-@scaled(1 / 4)
-@given(programs(training=True, dtypes=[DType.f64], most_ops=3), st.permutations([*OPTIONAL, "decompose", "fuse"]))
-def test_passes_in_any_order_keep_what_training_stores(case, passes):
-    """Every pass runs on every program, and each is checked before the next."""
+def check_after_each(passes, case):
     program, expected = rebuild(case.program), case.evaluate()
     for name in passes:
         run_passes(program, name)
         assert_same(Case(program, case.feeds).evaluate(), expected)
+
+
+@pytest.mark.parametrize("theme", THEMES)
+@scaled(1 / 2)
+@given(data=st.data())
+def test_all_passes_in_any_order_keep_meaning(theme, data):
+    check_after_each(["decompose", *data.draw(st.permutations(OPTIONAL)), "kernels"], data.draw(THEMES[theme]))
+
+
+@scaled(1 / 4)
+@given(TRAINING, st.permutations([*OPTIONAL, "decompose", "fuse"]))
+def test_passes_in_any_order_keep_what_training_stores(case, passes):
+    check_after_each(passes, case)
 
 
 def test_a_wrong_pass_is_caught():
@@ -84,34 +113,58 @@ def test_a_wrong_pass_is_caught():
         check_pass(lambda program: rewrite(program, [add_instead]), examples=200)
 
 
-@given(programs())
+@given(ANY)
 def test_numpy_backend_agrees_with_the_primitives(case):
     assert_same(irtool.build(case.program)(case.feeds), case.evaluate())
 
 
-@pytest.mark.triton
-@given(programs(largest_size=37, non_finite=True, dtypes=[DType.f32, DType.f32, DType.f64, DType.i32, DType.i64]))
-def test_triton_agrees_with_numpy_at_gpu_tile_sizes(case):
+def check_at_gpu_tile_sizes(case):
     """The interpreter checks every access against the bounds of its buffer."""
     assert_same(triton_model(case.program, gpu_tiles())(case.feeds), irtool.build(case.program)(case.feeds))
 
 
 @pytest.mark.triton
+@scaled(1 / 2)
+@given(programs(largest_size=37, non_finite=True))
+def test_triton_agrees_with_numpy_at_gpu_tile_sizes(case):
+    check_at_gpu_tile_sizes(case)
+
+
+@pytest.mark.triton
+@pytest.mark.parametrize("theme", THEMES)
+@scaled(1 / 3)
+@given(data=st.data())
+def test_each_template_agrees_with_numpy(theme, data):
+    check_at_gpu_tile_sizes(data.draw(THEMES[theme]))
+
+
+@pytest.mark.triton
+@scaled(1 / 3)
+@given(programs(dtypes=[DType.f16], ops="divide arithmetic", shapes=[(4, 9)], most_ops=3))
+def test_triton_rounds_half_precision_arithmetic_exactly(case):
+    np.testing.assert_equal(irtool.build(case.program, "triton")(case.feeds), case.evaluate())
+
+
+@pytest.mark.triton
+@scaled(1 / 2)
 @given(programs(dtypes=[DType.f16], most_ops=3))
 def test_triton_agrees_with_numpy_in_half_precision(case):
     assert_same(irtool.build(case.program, "triton")(case.feeds), irtool.build(case.program)(case.feeds))
 
 
 @pytest.mark.triton
-@given(programs(dtypes=[DType.i8, DType.u8, DType.i16], most_ops=4))
-def test_triton_agrees_with_numpy_on_small_integers(case):
+@pytest.mark.parametrize("focus", [{}, {"ops": "along_rows reduce divide", "shapes": [(3, 50)]}], ids=["any", "sums"])
+@scaled(1 / 3)
+@given(data=st.data())
+def test_triton_agrees_with_numpy_on_small_integers(focus, data):
     """They wrap around."""
+    case = data.draw(programs(dtypes=[DType.u8, DType.i8, DType.i16], most_ops=4, **focus))
     assert_same(irtool.build(case.program, "triton")(case.feeds), case.evaluate())
 
 
 @pytest.mark.triton
 @scaled(1 / 4)
-@given(programs(training=True, dtypes=[DType.f64], most_ops=3))
+@given(TRAINING)
 def test_triton_trains_as_numpy_does(case):
     assert_same(case.run(irtool.build(case.program, "triton")), case.evaluate())
 

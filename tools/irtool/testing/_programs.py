@@ -66,21 +66,25 @@ def programs(
     non_finite: bool = False,
     smooth: bool = False,
     training: bool = False,
+    ops: str = "",
+    shapes: Sequence[Sequence[int]] = (),
 ) -> Case:
     """Programs with weights, broadcasting, and dynamic and empty sizes, whose outputs include inner values.
 
     With `non_finite` the inputs hold NaN and infinities too. With `smooth` every op has a derivative everywhere.
     With `training` a smooth program also has the gradients of a loss, and an optimiser that stores its weights.
+
+    To reach a rare pattern often, give the `shapes` of the inputs and the kinds of `ops`, as in `"transpose reduce"`.
     """
     smooth, dtypes = smooth or training, [dtype for dtype in dtypes if dtype in FLOATS or not training]
     dtype, rng = draw(st.sampled_from(dtypes)), np.random.default_rng(draw(st.integers(0, 999)))
-    maker = _Maker(draw, rng, control_flow, smooth)
-    shape = draw(st.lists(st.integers(1, largest_size), max_size=4))
-    while math.prod(shape) > _MOST_ELEMENTS // 4:
+    maker = _Maker(draw, rng, control_flow, smooth, ops.split())
+    shape = list(draw(st.sampled_from(shapes) if shapes else st.lists(st.integers(1, largest_size), max_size=4)))
+    while not shapes and math.prod(shape) > _MOST_ELEMENTS // 4:
         shape[shape.index(max(shape))] //= 2
-    if shape and not smooth and draw(st.integers(0, 11)) == 11:
+    if shape and not shapes and not smooth and draw(st.integers(0, 11)) == 11:
         shape[0] = 0
-    declared = tuple(symbol(f"d{axis}") if draw(st.booleans()) else size for axis, size in enumerate(shape))
+    declared = tuple(symbol(f"d{axis}") if maker.pick(False, True, False) else size for axis, size in enumerate(shape))
     maker.symbols.update((str(name), size) for name, size in zip(declared, shape))
     feeds = {name: maker.data(shape, dtype) for name in ("x", "y")}
     for array in feeds.values() if non_finite and dtype in FLOATS else ():
@@ -125,13 +129,18 @@ def _add_training(program: Program, maker: "_Maker") -> None:
 class _Maker:
     """Each method whose name starts with `op_` builds on `x`, or returns `None` if it does not suit it."""
 
-    def __init__(self, draw: st.DrawFn, rng: np.random.Generator, control_flow: bool, smooth: bool) -> None:
+    def __init__(
+        self, draw: st.DrawFn, rng: np.random.Generator, control_flow: bool, smooth: bool, kinds: Sequence[str]
+    ) -> None:
         self.draw, self.rng, self.smooth, self.depth = draw, rng, smooth, 0 if control_flow else 2
         self.symbols: dict[str, int] = {}
         self.weights: dict[str, Array] = {}
         self.rounded: set[Value] = set()
         self.values: list[Value] = []
-        self.steps: list[Callable[[Value], Value | None]] = [getattr(self, n) for n in vars(_Maker) if n[:3] == "op_"]
+        known = [name.removeprefix("op_") for name in vars(_Maker) if name.startswith("op_")]
+        if unknown := set(kinds) - set(known):
+            raise ValueError(f"there is no kind of op '{min(unknown)}'; choose from {', '.join(known)}")
+        self.steps: list[Callable[[Value], Value | None]] = [getattr(self, f"op_{kind}") for kind in kinds or known]
 
     def pick(self, *choices: Any) -> Any:
         return self.draw(st.sampled_from(choices))
@@ -151,10 +160,11 @@ class _Maker:
 
     def grow(self, values: list[Value], most: int) -> list[Value]:
         outer, self.values = self.values, values
-        for _ in range(self.number(1, most)):
+        for _ in range(self.pick(*range(most, 0, -1)) if self.number(0, 3) else 1):
             x = values[-1] if self.number(0, 2) else self.pick(*values)
             first = self.number(0, len(self.steps) - 1)
-            result = next(filter(None, (step(x) for step in self.steps[first:] + self.steps[:first])))
+            steps = [*self.steps[first:], *self.steps[:first], self.op_scale]
+            result = next(filter(None, (step(x) for step in steps)))
             if x in self.rounded:
                 self.rounded.add(result)
             if self.actual(result.numel) <= _MOST_ELEMENTS:
@@ -172,7 +182,7 @@ class _Maker:
     def partner(self, x: Value) -> Value:
         """A value that broadcasts to `x`."""
         if self.number(0, 2):
-            fitting = [y for y in self.values if y.dtype is x.dtype and y.shape in (x.shape, x.shape[1:])]
+            fitting = [y for y in [*self.values, x] if y.dtype is x.dtype and y.shape in (x.shape, x.shape[1:])]
             return self.draw(st.sampled_from(fitting))
         return self.weight([n if isinstance(n, int) and self.number(0, 2) else 1 for n in x.shape[1:]], x.dtype)
 
@@ -225,6 +235,8 @@ class _Maker:
     def op_slice(self, x: Value) -> Value | None:
         if not x.rank:
             return None
+        if self.number(0, 3) == 3:
+            return pd.flip(x, axis=[self.number(0, x.rank - 1)])
         start, end, step = self.pick((1, 99, 1), (0, -1, 1), (0, 99, 2), (-1, 0, -1), (-1, -1, -2), (-2, 99, 1))
         return pd.strided_slice(x, [start], [end], [step], axes=[self.number(0, x.rank - 1)])
 
@@ -276,6 +288,13 @@ class _Maker:
             return None
         return pd.matmul(x, pd.scale(x, bias=1), transpose_y=True)
 
+    def op_attention(self, x: Value) -> Value | None:
+        if x.rank < 3 or x.dtype not in FLOATS or not 0 < self.actual(x.numel * x.shape[-2]) <= 10 * _MOST_ELEMENTS:
+            return None
+        scores = pd.scale(pd.matmul(pd.tanh(x), pd.sin(x), transpose_y=True), 0.25)
+        scores = pd.add(scores, pd.tanh(self.partner(scores))) if self.number(0, 1) else scores
+        return self.inexact(pd.matmul(pd.softmax(scores), x))
+
     def is_image(self, x: Value) -> bool:
         return x.rank == 4 and x.dtype in FLOATS and self.actual(x.numel) > 0
 
@@ -293,6 +312,8 @@ class _Maker:
             weight = self.weight([channels, filters, *window], x.dtype)
             y = pd.conv2d_transpose(x, weight, strides=strides, dilations=dilations, groups=groups)
         if self.number(0, 1):
+            y = pd.add(y, self.weight([groups * filters, 1, 1], x.dtype))
+        if not self.number(0, 2):
             return y
         mean, deviation, scale, bias = (self.weight([groups * filters], x.dtype) for _ in range(4))
         return self.inexact(pd.batch_norm(y, mean, pd.square(deviation), scale, bias, epsilon=1.0))
