@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from legacy_programs import LegacyProgram
 from recorded import op_cases
 
 import irtool
@@ -125,3 +126,18 @@ def test_random_programs_against_finite_differences(case, seed):
 def test_gradients_agree_on_both_backends(case):
     program = with_gradients(case.program)
     assert_same(irtool.build(program, "triton")(case.feeds), irtool.build(program)(case.feeds))
+
+
+@pytest.mark.parametrize(
+    ("type", "attributes", "complaint"),
+    [
+        ("tanh_grad", {}, "lacks the tanh op that this op is the gradient of"),
+        ("tanh_grad_grad", {}, "unsupported op types: tanh_grad_grad"),
+        ("warpctc", {"norm_by_times": True}, "norm_by_times=True is not supported"),
+        ("qr", {"mode": "complete"}, "mode=complete is not supported"),
+    ],
+)
+def test_what_cannot_be_reversed_is_refused_by_name(type, attributes, complaint):
+    (program := LegacyProgram()).add(type, {"X": "x", "Out@GRAD": "y@GRAD"}, {"X@GRAD": "x@GRAD"}, **attributes)
+    with pytest.raises(IrtoolError, match=complaint):
+        program.load()

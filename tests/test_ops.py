@@ -60,7 +60,7 @@ WRONG_IN_PADDLE = {
 
 @pytest.mark.parametrize("case", GRADIENTS, ids=lambda case: case.name)
 def test_backward_op_matches_paddle(case):
-    actual, expected = irtool.build(parse(str(case.load())))(case.inputs), dict(case.expected)
+    actual, expected = irtool.build(case.load())(case.inputs), dict(case.expected)
     actual = {name: x for name, x in actual.items() if not name.endswith(".lod")}
     slopes = dict(zip(actual, expected.pop("slopes"), strict=True))
     if case.name.removeprefix("gradients.") in WRONG_IN_PADDLE:
