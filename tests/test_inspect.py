@@ -70,6 +70,17 @@ def test_an_unsupported_model_is_described(command, inspect, tmp_path):
     assert "supported   no: unsupported op types: gap (2)" in command("inspect", model)
 
 
+def test_an_unsupported_paddle_3_model_is_described(command, inspect):
+    command("translate", CLASSIFIER, "-o", "m.json")
+    whole = inspect("m.json")
+    assert whole["supported"] and whole["parameters"] == inspect(CLASSIFIER)["parameters"]
+    Path("m.json").write_text(Path("m.json").read_text().replace('"1.relu"', '"1.novel"'))
+    found = inspect("m.json", "--graph", "g.dot")
+    assert (found["supported"], found["unsupported"]) == (False, {"pd_op.novel": 3})
+    assert [each["shape"] for each in found["inputs"] + found["outputs"]] == [["?", 3, "?", "?"], ["?", 10]]
+    assert found["parameters"] == whole["parameters"] and Path("g.dot").read_text().count("salmon") == 3
+
+
 def test_an_unsupported_attribute_is_named_and_edges_follow_the_last_write(inspect):
     program = LegacyProgram()
     program.add("relu", {"X": "x"}, {"Out": "y"})

@@ -84,6 +84,14 @@ def test_a_stored_custom_op_asks_for_its_plugin(command, model):
         pickle.loads(pickled)
 
 
+@pytest.mark.parametrize("output", ["a.json", "a.pdmodel"])
+def test_an_exported_model_runs_without_the_plugin(command, model, output):
+    command("translate", model, "--plugin", EXAMPLE, "-o", output)
+    del OPS["custom.gap"], RULES["gap"]
+    command("run", output, "--inputs", INPUTS, "-o", "out.npz")
+    assert_close(read("out.npz"), EXPECTED)
+
+
 @pytest.mark.triton
 def test_a_compiled_model_runs_without_the_plugin(command, model):
     command("compile", model, "--plugin", EXAMPLE, "--inputs", INPUTS, "-o", "out")

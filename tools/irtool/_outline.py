@@ -2,6 +2,8 @@
 
 import collections
 import contextlib
+import shutil
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -10,13 +12,15 @@ import attrs
 from . import _api
 from ._files import explaining_os_errors, read_limited
 from ._storage import program_file
-from .ir import Block, IrtoolError, Program, TensorType, Value
+from .ir import Block, DType, IrtoolError, Program, TensorType, Value
 from .ir.builtin import PARAMETER, YIELD
 from .ir.names import SEED
 from .ir.sizes import symbol
-from .translator.desc import DENSE, BlockDesc, OpDesc, VarDesc, decode_attribute, dtype_of, read_program
-from .translator.driver import check_supported, fed_names, fetched_names, translate, unsupported_types
-from .translator.nesting import check_nesting
+from .ir.verifier import MALFORMED
+from .translator.desc import DENSE, OpDesc, VarDesc, decode_attribute, dtype_of, read_program
+from .translator.driver import fed_names, fetched_names, unsupported_types
+from .translator.pir import reader as pir
+from .translator.pir.encoding import Json, decode_type
 from .translator.scope import INTERFACE
 from .translator.weights import index_weights
 
@@ -57,42 +61,90 @@ class Outline:
 
 def read_outline(model: Path, params: Path | None) -> Outline:
     with explaining_os_errors():
-        path, blocks = program_file(model), None
-        with contextlib.suppress(IrtoolError):  # it has another format, or loading will say what it is
-            blocks = read_program(read_limited(path)) if path.is_file() else None  # a stream can be read only once
-        return _of_legacy(path, blocks, params) if blocks else _of_program(path, _api.load(path, params=params))
+        path = program_file(model)
+        for read in (_of_legacy, _of_paddle3) if path.is_file() else ():  # a stream can be read only once
+            try:
+                outline, stored = read(path, read_limited(path))
+            except (IrtoolError, RecursionError, *MALFORMED):  # it has another format, or loading will say what it is
+                continue
+            _add_weights(outline, stored, params)
+            _try_loading(outline, params)
+            return outline
+        return _of_program(path, _api.load(path, params=params))
 
 
-def _of_legacy(path: Path, blocks: Sequence[BlockDesc], params: Path | None) -> Outline:
+def _add_weights(outline: Outline, stored: Sequence[VarDesc], params: Path | None) -> None:
+    try:
+        records = index_weights(outline.path, params, stored) if stored or params else {}
+    except IrtoolError as error:
+        records, outline.weights_problem = {}, str(error)
+        outline.sources = [outline.path, *([error.where] if isinstance(error.where, Path) else [])]
+    outline.parameters = {v.name: records[v.name].type if v.name in records else _declared(v) for v in stored}
+    outline.with_values = frozenset(records)
+    outline.sources = [*outline.sources, *{record.path for record in records.values()}]
+
+
+def _try_loading(outline: Outline, params: Path | None) -> None:
+    with contextlib.ExitStack() as stack:
+        path = outline.path
+        if outline.weights_problem:  # judge the program on its own, away from them
+            path, params = Path(shutil.copy(path, stack.enter_context(tempfile.TemporaryDirectory()))), None
+        try:
+            program = _api.load(path, params=params)
+            outline.inputs, outline.outputs = _types(program.inputs), _types(program.outputs)
+        except IrtoolError as error:
+            outline.problem = error.message if error.where == path else str(error)
+
+
+def _of_legacy(path: Path, data: bytes) -> tuple[Outline, list[VarDesc]]:
+    blocks = read_program(data)
     variables = {name: variable for block in reversed(blocks) for name, variable in block.variables.items()}
-    stored = [variable for variable in variables.values() if variable.is_stored]
-    parameters = {variable.name: _declared(variable) for variable in stored}
+    inputs = {name: _declared(variables.get(name)) for name in fed_names(blocks[0])}
+    outputs = {name: _declared(variables.get(name)) for name in fetched_names(blocks[0])}
     nodes = [[_legacy_node(op, variables) for op in block.ops] for block in blocks]
-    outline = Outline(path, {}, {}, parameters, nodes, [path], unsupported=unsupported_types(blocks))
-    try:
-        records = index_weights(path, params, stored) if stored or params else {}
-        outline.parameters = parameters | {name: record.type for name, record in records.items()}
-        outline.with_values = frozenset(records)
-        outline.sources = [path, *dict.fromkeys(record.path for record in records.values())]
-    except IrtoolError as error:
-        outline.weights_problem = str(error)
-        outline.sources = [path, *([error.where] if isinstance(error.where, Path) else [])]
-    try:
-        outline.inputs = {name: _declared(variables.get(name)) for name in fed_names(blocks[0])}
-        outline.outputs = {name: _declared(variables.get(name)) for name in fetched_names(blocks[0])}
-        check_supported(blocks)
-        check_nesting(blocks)
-        program = translate(blocks, {}) if outline.weights_problem else _api.load(path, params=params)
-        outline.inputs, outline.outputs = _types(program.inputs), _types(program.outputs)
-    except IrtoolError as error:
-        outline.problem = error.message if error.where == path else str(error)
-    return outline
+    outline = Outline(path, inputs, outputs, {}, nodes, [path], unsupported=unsupported_types(blocks))
+    return outline, [variable for variable in variables.values() if variable.is_stored]
+
+
+def _of_paddle3(path: Path, data: bytes) -> tuple[Outline, list[VarDesc]]:
+    main, stored = pir.main_block(data), []
+    types: dict[int, TensorType | None] = {}
+    blocks: list[list[Node]] = []
+    fed, fetched = pir.input_ops(main), pir.output_ops(main)
+    roles = {id(op): role for role, ops in zip(INTERFACE, (fed, fetched)) for _, op in ops}
+
+    def add(block: Json) -> int:
+        place = len(blocks)
+        blocks.append([])
+        for op in block["ops"]:
+            if op["#"] == "p":
+                stored.append(pir.variable_of(op))
+                continue
+            writes: dict[object, str] = {}
+            for result in op["O"]:
+                types[result["%"]] = None
+                with contextlib.suppress(IrtoolError):
+                    types[result["%"]] = _with_unknowns(*decode_type(result["TT"]))
+                writes[result["%"]] = str(types[result["%"]] or "?")
+            reads, inner = [int(each["%"]) for each in op["I"]], [add(each) for each in pir.blocks_of(op)]
+            blocks[place].append(Node(roles.get(id(op)) or pir.full_name(op), reads, writes, inner))
+        return place
+
+    add(main)
+    inputs = {str(name): types.get(op["O"][0]["%"]) for name, op in fed}
+    outputs = {str(name): types.get(op["I"][0]["%"]) for name, op in fetched}
+    outline = Outline(path, inputs, outputs, {}, blocks, [path], unsupported=pir.unsupported_ops(main))
+    return outline, [variable for variable in stored if variable.persistable and isinstance(variable.name, str)]
+
+
+def _with_unknowns(dtype: DType, dims: Sequence[int]) -> TensorType:
+    return TensorType(dtype, tuple(symbol("?") if size < 0 else size for size in dims))
 
 
 def _declared(variable: VarDesc | None) -> TensorType | None:
     if variable is not None and variable.kind == DENSE:
         with contextlib.suppress(IrtoolError):
-            return TensorType(dtype_of(variable.data_type), tuple(symbol("?") if n < 0 else n for n in variable.dims))
+            return _with_unknowns(dtype_of(variable.data_type), variable.dims)
     return None
 
 

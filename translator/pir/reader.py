@@ -36,10 +36,10 @@ _STRUCTURE = ("p", "0.combine", "0.split", "0.slice", "1.if", "1.while", "2.yiel
 
 def load_pir(model: Path, data: bytes, params: Path | None) -> Program:
     try:
-        block = _main_block(data)
+        block = main_block(data)
         try:
             _check_supported(block)
-            stored = [_variable(op) for op in _walk(block) if op["#"] == "p"]
+            stored = [variable_of(op) for op in _walk(block) if op["#"] == "p"]
             stored = [variable for variable in stored if variable.persistable]
             records = index_weights(model, params, stored) if stored or params else {}
             program = _Reader({name: record.type for name, record in records.items()}).program(block)
@@ -53,7 +53,7 @@ def load_pir(model: Path, data: bytes, params: Path | None) -> Program:
     return program
 
 
-def _main_block(data: bytes) -> Json:
+def main_block(data: bytes) -> Json:
     try:
         document = json.loads(data)  # which knows byte-order marks
     except json.JSONDecodeError as error:
@@ -70,18 +70,18 @@ def _main_block(data: bytes) -> Json:
     raise IrtoolError('this is JSON, but not a Paddle 3 program: it has no "base_code" with the magic "pir"')
 
 
-def _blocks(op: Json) -> list[Json]:
+def blocks_of(op: Json) -> list[Json]:
     return [block for region in op.get("regions", ()) for block in region["blocks"]]
 
 
 def _walk(block: Json) -> Iterator[Json]:
     for op in block["ops"]:
         yield op
-        for inner in _blocks(op):
+        for inner in blocks_of(op):
             yield from _walk(inner)
 
 
-def _full_name(op: Json) -> str:
+def full_name(op: Json) -> str:
     dialect, dot, name = op["#"].partition(".")
     return f"{_DIALECTS.get(dialect, dialect)}{dot}{name}"
 
@@ -92,13 +92,17 @@ def _plain_name(op: Json) -> str | None:
     return next((name for name in names if find_importer(name)), None)
 
 
-def _check_supported(block: Json) -> None:
+def unsupported_ops(block: Json) -> dict[str, int]:
     unknown = (op for op in _walk(block) if op["#"] not in _STRUCTURE and not _plain_name(op))
-    if counts := collections.Counter(map(_full_name, unknown)):
+    return collections.Counter(map(full_name, unknown))
+
+
+def _check_supported(block: Json) -> None:
+    if counts := unsupported_ops(block):
         raise IrtoolError(f"unsupported op types: {', '.join(f'{name} ({counts[name]})' for name in sorted(counts))}")
 
 
-def _variable(op: Json) -> VarDesc:
+def variable_of(op: Json) -> VarDesc:
     dtype, dims = decode_type(op["O"]["TT"])
     return VarDesc(op["A"][-1], DENSE, bool(op.get("OA", [1])[0]), dtype_code(dtype), dims, 0)
 
@@ -148,17 +152,14 @@ class _Reader:
         body, scope = Block(), _Cells(self)
         sizes = (symbol(f"d{number}") for number in itertools.count())
         inputs: dict[str, Value] = {}
-        for op in _in_columns(block, _INPUTS):
-            (dtype, dims), name = decode_type(op["O"][0]["TT"]), _attributes(op)["name"]
+        for name, op in input_ops(block):
+            dtype, dims = decode_type(op["O"][0]["TT"])
             value = Value(TensorType(dtype, tuple(size if size >= 0 else next(sizes) for size in dims)), name=name)
             scope.write(self.cell(op["O"][0]["%"]), inputs.setdefault(name, value))
         body.arguments = tuple(inputs.values())
         with Builder(body, SymbolSupply()) as builder:
             self.block(block, scope, 0)
-            outputs = {}
-            for op in _in_columns(block, _OUTPUTS[:1]) or _in_columns(block, _OUTPUTS[1:]):
-                name = _attributes(op).get("name") or _attributes(op)["output_name"]
-                outputs[name] = scope.read(self.cell(op["I"][0]["%"]))
+            outputs = {name: scope.read(self.cell(op["I"][0]["%"])) for name, op in output_ops(block)}
             yield_values(list(outputs.values()))
         if outputs:  # constants that became attributes are left unused
             sweep(body, lambda op: op.definition.family is Family.SIZES or bool(op.symbols))
@@ -173,9 +174,9 @@ class _Reader:
         builder, yielded = current_builder(), []
         outer = builder.location
         for index, op in enumerate(block["ops"]):
-            builder.location = Location(number, index, _full_name(op))
+            builder.location = Location(number, index, full_name(op))
             if op["#"] == "p":
-                scope.write(self.cell(op["O"]["%"]), self.parameter(_variable(op)))
+                scope.write(self.cell(op["O"]["%"]), self.parameter(variable_of(op)))
             elif op["#"] == "2.yield":
                 yielded = [scope.content(self.cell(each["%"])) for each in op["I"]]
             elif op["#"] not in _INPUTS + _OUTPUTS:
@@ -199,9 +200,9 @@ class _Reader:
         elif op["#"] == "0.slice":
             self.cells[results[0]] = self.cells[operands[0]][_attributes(op)["index"]]
         elif op["#"] == "1.if":
-            self.branch(_blocks(op), scope.read(self.cell(operands[0])), results, scope)
+            self.branch(blocks_of(op), scope.read(self.cell(operands[0])), results, scope)
         elif op["#"] == "1.while":
-            self.loop(_blocks(op)[0], operands, results, scope)
+            self.loop(blocks_of(op)[0], operands, results, scope)
         else:
             self.plain(op, operands, results, scope)
 
@@ -251,7 +252,7 @@ class _Reader:
             self.cells[results[0]] = target = self.cell(operands[slots.index("output") if "output" in slots else 0])
             if isinstance(old := scope.content(target), LodTensor) and old.data.made_by(PARAMETER):
                 raise IrtoolError("it changes a weight in place, as only a training program should")
-        unused = Unset(f"is an output of {_full_name(op)} which irtool does not compute")
+        unused = Unset(f"is an output of {full_name(op)} which irtool does not compute")
         for number, output in zip(results, itertools.chain(outputs, itertools.repeat(None))):
             if isinstance(output, Sequence):
                 self.cells[number] = names = tuple(f"%{number}.{place}" for place in range(len(output)))
@@ -259,6 +260,15 @@ class _Reader:
                     scope.write(part, value or unused)
             else:
                 scope.write(self.cell(number), output or unused)
+
+
+def input_ops(block: Json) -> list[tuple[str, Json]]:
+    return [(_attributes(op)["name"], op) for op in _in_columns(block, _INPUTS)]
+
+
+def output_ops(block: Json) -> list[tuple[str, Json]]:
+    ops = _in_columns(block, _OUTPUTS[:1]) or _in_columns(block, _OUTPUTS[1:])
+    return [(_attributes(op).get("name") or _attributes(op)["output_name"], op) for op in ops]
 
 
 def _in_columns(block: Json, names: Sequence[str]) -> list[Json]:
