@@ -5,7 +5,7 @@ import pytest
 from recorded import BACKENDS, FIXTURES, MODELS, assert_close, model_runs
 
 import irtool
-from irtool.ir import IrtoolError, parse, verify
+from irtool.ir import DType, IrtoolError, Program, TensorType, parse, pd, verify
 
 TEXT = """irtool.ir 1
 program(%x: f32[n,4], %i: i64[2]) -> ["y"] {
@@ -70,3 +70,8 @@ def test_stored_programs_still_open(path):
     assert (MODELS / name).is_dir()
     for inputs, expected in model_runs(name):
         assert_close(irtool.build(irtool.load(path))(inputs), expected)
+
+
+def test_text_in_place_of_sizes_is_refused():
+    with pytest.raises(IrtoolError, match="expected an integer, not 'six'"):
+        Program.build({"x": TensorType(DType.f32, (2, 3))}, lambda x: {"y": pd.reshape(x, "six")})

@@ -83,7 +83,7 @@ def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
 
 def sizes_of(ints: Ints | Int) -> Shape:
     """The integers in an attribute. Those in a tensor of unknown contents become new symbols."""
-    if isinstance(ints, Sequence):
+    if isinstance(ints, Sequence) and not isinstance(ints, str):
         return tuple(size for item in ints for size in sizes_of(item))
     if not isinstance(ints, Value):
         if isinstance(ints, bool) or not isinstance(ints, Size):
