@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from ..ir.types import Array
 from ..translator.desc import ARRAY, DENSE
 from . import _reading
+from ._choices import Choices
 from ._programs import Case
 from ._reading import Step, TooLarge
 from ._writer import DTYPES, LegacyProgram, Slots
@@ -84,10 +85,9 @@ def legacy_programs(draw: st.DrawFn, *, most_ops: int = 8, training: bool = Fals
 
     With `training` they have backward ops and optimisers instead of control flow.
     """
-    dtype = "float64" if training else draw(st.sampled_from(["float32", "float32", "float64", "int64"]))
-    maker = _Maker(draw, np.random.default_rng(draw(st.integers(0, 999))), dtype)
+    maker = _Maker(draw, training)
     shape = [maker.pick(2, 3, 3, 1, 4) for _ in range(maker.pick(2, 3, 3, 1))]
-    declared = [-1 if draw(st.booleans()) else size for size in shape]
+    declared = [-1 if maker.number(0, 1) else size for size in shape]
     if not training and maker.number(0, 7) == 7:
         shape[0], declared[0] = 0, -1
     feeds = {name: maker.data(shape) for name in "xy"}
@@ -104,26 +104,22 @@ def legacy_programs(draw: st.DrawFn, *, most_ops: int = 8, training: bool = Fals
     return case
 
 
-class _Maker:
+class _Maker(Choices):
     """Each method whose name starts with `op_` adds ops that read `x`, if it suits them.
 
     `names` are the tensors that an op may read or overwrite. Those in `fixed` must keep their shapes.
     """
 
-    def __init__(self, draw: st.DrawFn, rng: np.random.Generator, dtype: str) -> None:
-        self.draw, self.rng, self.dtype, self.depth, self.in_place = draw, rng, dtype, 0, True
+    def __init__(self, draw: st.DrawFn, training: bool) -> None:
+        super().__init__(draw)
+        self.dtype = "float64" if training else self.pick("float32", "float32", "float64", "int64")
+        self.depth, self.in_place = 0, not training
         self.steps: list[Step] = []
         self.weights: dict[str, Array] = {}
         self.variables: dict[str, Any] = {}
         self.names: list[str] = []
         self.fixed: set[str] = set()
         self.counter = itertools.count()
-
-    def pick(self, *choices: Any) -> Any:
-        return self.draw(st.sampled_from(choices))
-
-    def number(self, low: int, high: int) -> int:
-        return self.draw(st.integers(low, high))
 
     def fresh(self, prefix: str = "t") -> str:
         return f"{prefix}{next(self.counter)}"
@@ -170,7 +166,7 @@ class _Maker:
 
     def grow(self, most: int, choices: Sequence[Callable[[str], None]] = ()) -> None:
         choices = choices or [getattr(self, name) for name in vars(_Maker) if name.startswith("op_")]
-        for _ in range(self.number((most + 1) // 2, most)):
+        for _ in self.turns(most):
             before = dict(self.variables), self.steps, len(self.steps), list(self.names), set(self.fixed), self.depth
             try:
                 self.pick(*choices)(self.pick(*reversed(self.names)))
@@ -217,7 +213,7 @@ class _Maker:
 
     def op_transpose(self, x: str) -> None:
         if self.shape(x):
-            self.offer("transpose2", {"X": x}, axis=list(self.draw(st.permutations(range(len(self.shape(x)))))))
+            self.offer("transpose2", {"X": x}, axis=self.permutation(len(self.shape(x))))
 
     def op_reshape(self, x: str) -> None:
         if not (shape := self.shape(x)) or not all(shape):
@@ -280,7 +276,7 @@ class _Maker:
         """A counted loop. It also collects the values of `x`, in a tensor array or in a tensor that grows."""
         if self.depth > 1:
             return
-        passes, count = self.pick(2, 3, 1, 0), self.constant(0)
+        passes, count = self.pick(0, 0, 1, 2, 3), self.constant(0)
         limit = self.stored(np.array([passes], "int64")) if self.number(0, 1) else self.constant(passes)
         going, grows = self.add("less_than", {"X": count, "Y": limit}), bool(self.shape(x)) and self.pick(False, True)
         history = self.fresh("t" if grows else "array")
@@ -304,7 +300,6 @@ class _Maker:
 
     def train(self, most: int) -> None:
         """Forward ops, the backward ops that Paddle would append, and an optimiser op for each weight."""
-        self.in_place = False
         self.offer("elementwise_mul", {"X": "x", "Y": self.weight(self.shape("x")[-1:])}, axis=-1)
         start = self.names[-1]
         self.grow(

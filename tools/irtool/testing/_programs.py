@@ -20,6 +20,7 @@ from ..ir.sizes import Size
 from ..ir.types import FLOATS, Array
 from ..passes.cleanup import hoist_parameters
 from ..passes.gradients import build_gradients
+from ._choices import Choices
 
 _MOST_ELEMENTS = 20_000
 _SMOOTH = (pd.tanh, pd.sigmoid, pd.softsign, pd.gelu, pd.sin, pd.erf, pd.silu, pd.elu)
@@ -39,8 +40,8 @@ class Case:
         printer.text(repr(self))
 
     def run(self, model: Callable[[dict[str, Array]], dict[str, Array]]) -> dict[str, Array]:
-        """The model's outputs. A program that writes parameters runs twice, so that what it stored shows."""
-        return [model(self.feeds) for _ in range(2 if self.program.updates else 1)][-1]
+        """The model's outputs. A program that writes parameters runs three times, so that what it stored shows."""
+        return [model(self.feeds) for _ in range(3 if self.program.updates else 1)][-1]
 
     def evaluate(self) -> dict[str, Array]:
         """The outputs, computed one primitive at a time with no pass but decomposition."""
@@ -77,12 +78,12 @@ def programs(
     To reach a rare pattern often, give the `shapes` of the inputs and the kinds of `ops`, as in `"transpose reduce"`.
     """
     smooth, dtypes = smooth or training, [dtype for dtype in dtypes if dtype in FLOATS or not training]
-    dtype, rng = draw(st.sampled_from(dtypes)), np.random.default_rng(draw(st.integers(0, 999)))
-    maker = _Maker(draw, rng, control_flow, smooth, ops.split())
-    shape = list(draw(st.sampled_from(shapes) if shapes else st.lists(st.integers(1, largest_size), max_size=4)))
+    maker = _Maker(draw, control_flow, smooth, ops.split())
+    dtype, rng, rank = maker.pick(*dtypes), maker.rng, maker.pick(0, 1, 2, 2, 3, 3, 4, 4)
+    shape = list(maker.pick(*shapes)) if shapes else [maker.number(1, largest_size) for _ in range(rank)]
     while not shapes and math.prod(shape) > _MOST_ELEMENTS // 4:
         shape[shape.index(max(shape))] //= 2
-    if shape and not shapes and not smooth and draw(st.integers(0, 11)) == 11:
+    if shape and not shapes and not smooth and maker.number(0, 11) == 11:
         shape[0] = 0
     declared = tuple(symbol(f"d{axis}") if maker.pick(False, True, False) else size for axis, size in enumerate(shape))
     maker.symbols.update((str(name), size) for name, size in zip(declared, shape))
@@ -93,7 +94,7 @@ def programs(
     def body(*inputs: Value) -> dict[str, Value]:
         first = [pd.multiply(inputs[0], maker.weight([], dtype))] if training else []
         values = maker.grow([*inputs, *first], most_ops)
-        inner = [value for value in values[:-1] if draw(st.integers(0, 3)) == 3]
+        inner = [value for value in values[:-1] if maker.number(0, 3) == 3]
         return {f"out{place}": value for place, value in enumerate([values[-1], *inner])}
 
     program = Program.build(dict.fromkeys(feeds, TensorType(dtype, declared)), body)
@@ -126,13 +127,12 @@ def _add_training(program: Program, maker: "_Maker") -> None:
     program.set_outputs(program.outputs | {"loss": loss} | stored)
 
 
-class _Maker:
+class _Maker(Choices):
     """Each method whose name starts with `op_` builds on `x`, or returns `None` if it does not suit it."""
 
-    def __init__(
-        self, draw: st.DrawFn, rng: np.random.Generator, control_flow: bool, smooth: bool, kinds: Sequence[str]
-    ) -> None:
-        self.draw, self.rng, self.smooth, self.depth = draw, rng, smooth, 0 if control_flow else 2
+    def __init__(self, draw: st.DrawFn, control_flow: bool, smooth: bool, kinds: Sequence[str]) -> None:
+        super().__init__(draw)
+        self.smooth, self.depth = smooth, 0 if control_flow else 2
         self.symbols: dict[str, int] = {}
         self.weights: dict[str, Array] = {}
         self.rounded: set[Value] = set()
@@ -141,12 +141,6 @@ class _Maker:
         if unknown := set(kinds) - set(known):
             raise ValueError(f"there is no kind of op '{min(unknown)}'; choose from {', '.join(known)}")
         self.steps: list[Callable[[Value], Value | None]] = [getattr(self, f"op_{kind}") for kind in kinds or known]
-
-    def pick(self, *choices: Any) -> Any:
-        return self.draw(st.sampled_from(choices))
-
-    def number(self, low: int, high: int) -> int:
-        return self.draw(st.integers(low, high))
 
     def actual(self, size: Size) -> int:
         return sizes.evaluate(size, self.symbols)
@@ -160,7 +154,7 @@ class _Maker:
 
     def grow(self, values: list[Value], most: int) -> list[Value]:
         outer, self.values = self.values, values
-        for _ in range(self.pick(*range(most, 0, -1)) if self.number(0, 3) else 1):
+        for _ in self.turns(most):
             x = values[-1] if self.number(0, 2) else self.pick(*values)
             first = self.number(0, len(self.steps) - 1)
             steps = [*self.steps[first:], *self.steps[:first], self.op_scale]
@@ -183,7 +177,7 @@ class _Maker:
         """A value that broadcasts to `x`."""
         if self.number(0, 2):
             fitting = [y for y in [*self.values, x] if y.dtype is x.dtype and y.shape in (x.shape, x.shape[1:])]
-            return self.draw(st.sampled_from(fitting))
+            return fitting[self.number(0, len(fitting) - 1)]
         return self.weight([n if isinstance(n, int) and self.number(0, 2) else 1 for n in x.shape[1:]], x.dtype)
 
     def op_arithmetic(self, x: Value) -> Value:
@@ -221,7 +215,7 @@ class _Maker:
         return pd.cast(pd.cast(x, dtype=narrow), dtype=x.dtype)
 
     def op_transpose(self, x: Value) -> Value:
-        return pd.transpose(x, perm=self.draw(st.permutations(range(x.rank))))
+        return pd.transpose(x, perm=self.permutation(x.rank))
 
     def op_reshape(self, x: Value) -> Value | None:
         if not x.rank or not self.actual(x.numel):
