@@ -5,7 +5,7 @@ import itertools
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import irtool
@@ -17,7 +17,7 @@ from irtool.ir import DType, parse, pd, sizes, verify
 from irtool.ir.builtin import FUSION
 from irtool.ir.rebuild import bind_inputs, rebuild
 from irtool.passes import pattern, rewrite, run_passes
-from irtool.testing import Case, assert_same, check_pass, legacy_programs, programs
+from irtool.testing import Case, LegacyCase, assert_same, check_pass, legacy_programs, programs
 
 OPTIONAL = [
     "dce", "cse", "canonicalize", "fold-shapes", "fold-constants", "channels-last", "fold-batch-norm", "fuse-attention",
@@ -28,9 +28,7 @@ TRAINING = programs(training=True, dtypes=[DType.f64], most_ops=3)
 FLOAT = {"dtypes": [DType.f32], "most_ops": 3}
 # Each makes often what the general strategy makes seldom. Equal sizes hide a wrong axis from the verifier.
 THEMES = {
-    "views": programs(
-        ops="transpose transpose slice along_rows reshape pad", shapes=[(3, 3, 3), (2, 2, 2, 2)], most_ops=4
-    ),
+    "views": programs(ops="transpose transpose slice along_rows reshape", shapes=[(3, 3, 3), (2, 2, 2, 2)]),
     "images": programs(ops="convolution pool", shapes=[(1, 10, 4, 5), (2, 12, 3, 3), (2, 3, 6, 5)], **FLOAT),
     "rows": programs(ops="reduce along_rows", shapes=[(2, 2100), (70, 5), (3, 7)], non_finite=True, **FLOAT),
     "extremes": programs(ops="reduce reduce pad", shapes=[(30, 3), (9, 2, 5)], non_finite=True, **FLOAT),
@@ -64,6 +62,20 @@ def test_translation_agrees_with_a_direct_reading(training, data):
 def test_text_reads_back_exactly(case, passes):
     text = str(after(passes, case))
     assert str(parse(text)) == text
+
+
+@pytest.mark.parametrize("suffix", [".json", ".pdmodel"])
+@scaled(1 / 2)
+@given(case=programs(control_flow=False) | legacy_programs(most_ops=3).map(LegacyCase.translated))
+def test_paddles_formats_read_back_with_the_same_meaning(suffix, tmp_path_factory, case):
+    """Once a program is in Paddle's own ops, a further round trip changes no bit of its results."""
+    assume(not case.program.updates)
+    program, results = case.program, []
+    for _ in range(2):
+        irtool.save(program, path := tmp_path_factory.mktemp("saved") / f"model{suffix}")
+        results.append(irtool.build(program := irtool.load(path))(case.feeds))
+    assert_same(results[0], case.evaluate())
+    np.testing.assert_equal(*results)
 
 
 @given(ANY)
@@ -125,7 +137,7 @@ def check_at_gpu_tile_sizes(case):
 
 @pytest.mark.triton
 @scaled(1 / 2)
-@given(programs(largest_size=37, non_finite=True))
+@given(programs(largest_size=37, non_finite=True, most_ops=5))
 def test_triton_agrees_with_numpy_at_gpu_tile_sizes(case):
     check_at_gpu_tile_sizes(case)
 
@@ -174,7 +186,7 @@ def test_random_programs_compile_without_spills():
     calls = []
 
     @scaled(1 / 2)
-    @given(programs(largest_size=37, dtypes=[DType.f32, DType.f16, DType.f64, DType.i64]))
+    @given(programs(largest_size=37, most_ops=5, dtypes=[DType.f32, DType.f16, DType.f64, DType.i64]))
     def collect(case):
         calls.extend(generate(after("kernels", case), "fp32").values())
 

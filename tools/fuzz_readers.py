@@ -116,6 +116,7 @@ def _file(path: Path) -> Callable[[Random], bytes]:
 _FORMATS = {
     "protobuf": _Format("a.pdmodel", 6, lambda random: random.choice(_programs()), mutations.of_protobuf, _read_model),
     "ir": _Format("a.ir", 6, _sample_as(".ir", "", "", "", "kernels"), mutations.of_text, _read_model),
+    "json": _Format("a.json", 4, _sample_as(".json", ""), mutations.of_json, _read_model),
     "weights": _Format("w", 1, _file(_SEGMENTER / "model.pdiparams"), mutations.of_bytes, _read_weights),
     "pickle": _Format("a.pdparams", 2, _pickle, mutations.of_bytes, load_state),
     "npz": _Format("a.npz", 1, _npz, mutations.of_bytes, load_state),
