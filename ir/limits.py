@@ -11,6 +11,7 @@ MOST_NESTED_BLOCKS = 64
 MOST_NESTED_LOOPS = 8  # each level doubles the time that it takes to find what the loops carry
 MOST_TENSOR_BYTES = 1 << 40
 MOST_AXES = 32
+MOST_UNROLLED = 4096
 MOST_LOD_LEVELS = 16
 MOST_RANKS = 1 << 20
 MOST_SIZE_TERMS = 4096
@@ -20,6 +21,12 @@ MOST_DIGITS = 40
 def check_limit(count: int, limit: int, subject: str, unit: str) -> None:
     if count > limit:
         raise IrtoolError(f"{subject} has {count:,} {unit}, and irtool's limit is {limit:,}")
+
+
+def unrolled(count: int, unit: str) -> int:
+    """A count from the program, for each of which an op builds ops or results of its own."""
+    check_limit(count, MOST_UNROLLED, "the op", unit)
+    return count
 
 
 def check_tensor(subject: str, shape: Sequence[object], itemsize: int) -> None:

@@ -64,6 +64,8 @@ class DType(enum.Enum):
                 return float(struct.unpack(code, struct.pack(code, scalar))[0])
             except OverflowError:
                 return math.copysign(math.inf, scalar)
+            except struct.error:
+                raise TypeError(f"{scalar!r} is not a number") from None
         low, high = map(int, self.limits)
         if isinstance(scalar, float) and not low <= scalar <= high:
             return high if scalar > 0 else low

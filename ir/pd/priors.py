@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from .. import prim
 from ..core import Value
 from ..errors import IrtoolError
+from ..limits import unrolled
 from ..opdef import composite
 from ..sizes import Expr, Size
 from ..types import DType
@@ -116,6 +117,7 @@ def density_prior_box(
     _check_positive(fixed_sizes=fixed_sizes, fixed_ratios=fixed_ratios, densities=densities)
     if len(densities) != len(fixed_sizes):
         raise IrtoolError(f"{len(densities)} densities do not pair with {len(fixed_sizes)} fixed_sizes")
+    unrolled(len(fixed_ratios) * sum(density**2 for density in densities), "boxes in each cell")
     extents, places, divisions = [], [], []
     for size, density in zip(fixed_sizes, densities):
         for ratio in fixed_ratios:

@@ -11,6 +11,7 @@ from .. import prim
 from ..core import Value
 from ..errors import IrtoolError
 from ..lazy import np
+from ..limits import unrolled
 from ..opdef import computes, fresh_size, opaque_tuple
 from ..types import FLOATS, Array, DType, TensorType
 from . import _unstable_sorts
@@ -181,7 +182,8 @@ def distribute_fpn_proposals(
     check_counts(rois_num)
     if max_level < min_level:
         raise IrtoolError(f"there are no levels from {min_level} to {max_level}")
-    boxes = [TensorType(fpn_rois.dtype, (fresh_size(), 4)) for _ in range(min_level, max_level + 1)]
+    levels = range(unrolled(max_level - min_level + 1, "levels"))
+    boxes = [TensorType(fpn_rois.dtype, (fresh_size(), 4)) for _ in levels]
     return *boxes, *[TensorType(DType.i32, rois_num.shape)] * len(boxes), TensorType(DType.i32, (fpn_rois.shape[0], 1))
 
 

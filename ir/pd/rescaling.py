@@ -5,6 +5,7 @@ import functools
 from .. import prim
 from ..core import Value
 from ..errors import IrtoolError
+from ..limits import unrolled
 from ..opdef import composite
 from ._common import channel_axis
 from ._places import flattened
@@ -17,9 +18,10 @@ def lrn(
     """Local response normalisation over `n` neighbouring channels, and the base of its divisor."""
     if n < 1:
         raise IrtoolError(f"cannot normalise over {n} channels")
+    starts = range(unrolled(n, "neighbouring channels"))
     axis = channel_axis(data_format, x.rank)
     squares = prim.pad(x * x, axis=axis, before=(n - 1) // 2, after=n // 2)
-    neighbours = (prim.slice(squares, axis=axis, start=start, size=x.shape[axis]) for start in range(n))
+    neighbours = (prim.slice(squares, axis=axis, start=start, size=x.shape[axis]) for start in starts)
     base = functools.reduce(prim.add, neighbours) * alpha + k
     return x * prim.pow(base, -beta), base
 
@@ -44,7 +46,7 @@ def spectral_norm(
     rows = flattened(prim.move_axis(weight, prim.axis_of(dim, weight.rank), 0))
     matrix = prim.reshape(rows, shape=(weight.shape[dim], v.numel))
     u, v = prim.along(u, 0, 2), prim.along(v, 1, 2)
-    for _ in range(power_iters):
+    for _ in range(unrolled(power_iters, "iterations")):
         v = unit(prim.reduce_sum(matrix * u, axes=(0,)))
         u = unit(prim.reduce_sum(matrix * v, axes=(1,)))
     return weight / prim.reshape(prim.reduce_sum(matrix * u * v, axes=(0, 1)), shape=())

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from .. import prim, sizes
 from ..core import Value
 from ..errors import IrtoolError
+from ..limits import unrolled
 from ..opdef import composite
 from ..prim import Int, Ints
 from ..sizes import Size, product
@@ -109,12 +110,12 @@ def split(x: Value, sections: Ints, axis: Int = 0) -> tuple[Value, ...]:
 
 @composite
 def split_with_num(x: Value, axis: Int = 0, *, num: int) -> tuple[Value, ...]:
-    return split(x, [x.shape[prim.axis_of(axis, x.rank)] // num] * num, axis)
+    return split(x, [x.shape[prim.axis_of(axis, x.rank)] // num] * unrolled(num, "parts"), axis)
 
 
 @composite
 def unstack(x: Value, *, axis: int = 0, num: int) -> tuple[Value, ...]:
-    return tuple(squeeze(part, (axis,)) for part in split(x, [1] * num, axis))
+    return tuple(squeeze(part, (axis,)) for part in split(x, [1] * unrolled(num, "parts"), axis))
 
 
 @composite

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from .. import prim
 from ..core import Value
 from ..errors import IrtoolError
+from ..limits import unrolled
 from ..opdef import Family, OpDef
 from ..prim import Ints
 from ..sizes import Size
@@ -67,7 +68,7 @@ def _factors(scale: Sequence[float] | Value | None, count: int) -> list[Value]:
         factors = [_number(factor) for factor in scale or ()]
     else:
         flat = prim.convert(prim.reshape(scale, shape=(scale.numel,)), DType.f32)
-        places = range(prim.static(scale.numel, "the number of scales"))
+        places = range(unrolled(prim.static(scale.numel, "the number of scales"), "scales"))
         factors = [prim.reshape(prim.slice(flat, axis=0, start=place, size=1), shape=()) for place in places]
     if len(factors) not in (0, 1, count):
         raise IrtoolError(f"{len(factors)} scales do not fit {count} axes")

@@ -6,6 +6,7 @@ from typing import TypeAlias
 from .. import sizes
 from ..core import Value
 from ..errors import IrtoolError
+from ..limits import unrolled
 from ..opdef import Family, OpDef, current_builder
 from ..sizes import Expr, Shape, Size
 from ..types import INTEGERS, DType, format_shape
@@ -25,7 +26,7 @@ def _read_sizes(x: Value) -> None:
     """Define one symbol for each element of `x`."""
     if x.dtype not in INTEGERS:
         raise IrtoolError(f"sizes must be integers, not {x.type}")
-    for _ in range(static(x.numel, "the number of sizes in a tensor")):
+    for _ in range(unrolled(static(x.numel, "the number of sizes in a tensor"), "sizes")):
         current_builder().symbols.fresh("v")
 
 

@@ -2,6 +2,7 @@
 
 from ...ir import pd, prim
 from ...ir.errors import IrtoolError
+from ...ir.limits import check_tensor
 from ..legacy_op import LegacyOp, Outputs, rename, rule
 
 rename("grid_sampler", pd.grid_sample, "X", "Grid", out="Output")
@@ -40,6 +41,7 @@ def space_to_depth(op: LegacyOp) -> Outputs:
 def spatial_pyramid_pooling(op: LegacyOp) -> Outputs:
     x, pooling, levels = op["X"], op.attr("pooling_type"), []
     for level in range(op.attr("pyramid_height")):
+        check_tensor(f"level {level} of the pyramid", [2**level] * 2, x.dtype.itemsize)
         extents = [prim.static(size, "the size of the image") for size in x.shape[2:]]
         window = [-(-size // 2**level) for size in extents]
         paddings = [(k * 2**level - size + 1) // 2 for k, size in zip(window, extents)]
