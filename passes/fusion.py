@@ -12,6 +12,7 @@ from ..ir.sizes import Expr
 from .grouping import Grouping, group_ops
 from .manager import register_pass
 from .sizing import SizeFacts
+from .updates import update_ops
 
 _BARRIERS = (Family.COMPOSITE, Family.COLLECTIVE, Family.OPAQUE, Family.SIZES, Family.BUILTIN)
 
@@ -21,7 +22,7 @@ def fuse(program: Program, *, most_ops: int = 100) -> None:
     """Group primitives into kernels. `most_ops` bounds a kernel's spine, and each expression inlined in it."""
     if most_ops < 1:
         raise IrtoolError("the option 'most_ops' of 'fuse' must be positive")
-    facts, end, updates = SizeFacts(program), program.body.terminator, _update_ops(program.body)
+    facts, end, updates = SizeFacts(program), program.body.terminator, update_ops(program.body)
     for op in updates:
         program.body.remove(op)
     stores = [op for op in program.body if op.definition is SET_PARAMETER]
@@ -32,30 +33,6 @@ def fuse(program: Program, *, most_ops: int = 100) -> None:
         program.body.insert(op, before=stores[0])
     if updates:
         _fuse_run(updates, program.body, stores[0], group_ops(updates, facts, most_ops, in_levels=True))
-
-
-def _update_ops(block: Block) -> list[Op]:
-    """The small work that only leads to new values of parameters. Each parameter has its own, so it is batched."""
-    found: dict[Op, None] = {}
-    for op in reversed(list(block)):
-        is_light = op.definition.family in (Family.SOURCE, Family.POINTWISE, Family.VIEW) or _reduces_rows(op)
-        if is_light and not _stays_in_front(op) and _is_static(op):
-            users = [user for user in op.result.users if user is not block.terminator]
-            if users and all(user in found or user.definition is SET_PARAMETER for user in users):
-                found[op] = None
-    return list(reversed(found))
-
-
-def _reduces_rows(op: Op) -> bool:
-    """Whether it is a reduction of a whole tensor, or the first half of a split one."""
-    if op.definition.family is not Family.REDUCE:
-        return False
-    return op.result.numel == 1 or all(_reduces_rows(user) for user in op.result.users)
-
-
-def _is_static(op: Op) -> bool:
-    items = leaves((*op.arguments.values(), *(operand.shape for operand in op.operands)))
-    return not any(isinstance(item, Expr) for item in items)
 
 
 def _fuse_block(block: Block, facts: SizeFacts, most_ops: int) -> None:

@@ -159,7 +159,7 @@ class _Grouper:
                 self.reread.add(op)
         if escapes and op.definition is prim.reshape and not self.floats(op["x"]):
             self.aliases.append(op)
-        elif escapes or (readers and self.is_worth_storing(op, len(readers))):
+        elif escapes or (readers and self.is_worth_storing(op, readers)):
             self.home[op.result] = Group([op])
             return
         self.readers[op] = readers
@@ -169,7 +169,7 @@ class _Grouper:
     def floats(self, value: Value) -> bool:
         return value.op in self.position and value not in self.home
 
-    def is_worth_storing(self, op: Op, readers: int) -> bool:
+    def is_worth_storing(self, op: Op, readers: set[Group]) -> bool:
         if op in self.too_large:
             return True
         if _is_free(op):
@@ -182,7 +182,7 @@ class _Grouper:
         loaded = {value for value, _ in self.origins[op.result] if not self.floats(value)}
         size = self.facts.typical(op.result.type.nbytes)
         reads = sum(min(self.facts.typical(value.type.nbytes), size) for value in loaded)
-        return readers * reads > reads + (readers + 1) * size + _LAUNCH_BYTES
+        return len(readers) * reads > reads + (len(readers) + 1) * size + _LAUNCH_BYTES
 
     def dependencies(self) -> networkx.DiGraph[Group]:
         import networkx
@@ -217,10 +217,11 @@ class _LevelGrouper(_Grouper):
         self.depth[op.result] = depth
         return False
 
-    def is_worth_storing(self, op: Op, readers: int) -> bool:
-        return op in self.too_large or (
-            readers > 1 and len(self.origins[op.result]) > _FEW_INPUTS and op.result.numel == 1
-        )
+    def is_worth_storing(self, op: Op, readers: set[Group]) -> bool:
+        """A number such as a global norm is stored once for all who need it, and never for another stored number."""
+        tensors = sum(group.spine[0].result.numel != 1 for group in readers)
+        is_shared = op.result.numel == 1 and tensors > 1 and not _is_free(op)
+        return op in self.too_large or (is_shared and len(self.origins[op.result]) > _FEW_INPUTS)
 
     def ordered(self) -> list[Group]:
         import networkx

@@ -16,6 +16,7 @@ from ..ir.rebuild import rebuild_in_place
 from ..ir.sizes import Size
 from .cleanup import eliminate_dead_code
 from .manager import register_pass
+from .updates import update_ops
 
 _ALONG_AXES = (Family.POINTWISE, Family.VIEW, Family.REDUCE, Family.SCAN)
 
@@ -23,7 +24,8 @@ _ALONG_AXES = (Family.POINTWISE, Family.VIEW, Family.REDUCE, Family.SCAN)
 @register_pass("channels-last")
 def channels_last(program: Program) -> None:
     """Move transposes towards the outputs, so that those around convolutions and pools cancel."""
-    rebuild_in_place(program, visit=_sink)
+    updates = set(update_ops(program.body))  # these stay in the layout of their parameters
+    rebuild_in_place(program, visit=lambda op, arguments: None if op in updates else _sink(op, arguments))
     eliminate_dead_code(program)
 
 

@@ -10,6 +10,7 @@ from recorded import BACKENDS, FIXTURES, MODELS, read
 import irtool
 from irtool.backends.build import triton_model
 from irtool.backends.triton.codegen import generate
+from irtool.backends.triton.executor import host_ops
 from irtool.ir import parse
 from irtool.passes import run_passes
 from irtool.passes.buffers import stored_results
@@ -85,9 +86,14 @@ def test_resuming_equals_an_uninterrupted_run(command, backend):
     np.testing.assert_equal(read("resumed.npz"), read("whole.npz"))
 
 
-@pytest.mark.parametrize("name", ["sgd", "momentum", "adamw", "lamb", "adagrad", "rmsprop_centered"])
-def test_a_step_is_all_kernels_and_the_update_at_most_four_launches(name):
-    run_passes(program := irtool.load(TRAINING / name / "main.pdmodel"), "kernels")
+OPTIMIZERS = ["sgd", "momentum", "adamw", "lamb", "adagrad", "rmsprop_centered"]
+LARGE_GPT = Path(__file__).parent.parent / "tools/benchmarks/programs/gpt.pdmodel"
+
+
+@pytest.mark.parametrize("path", [*(TRAINING / name / "main.pdmodel" for name in OPTIMIZERS), LARGE_GPT], ids=[*OPTIMIZERS, "gpt"])
+def test_a_step_is_all_kernels_and_the_update_at_most_four_launches(path):
+    run_passes(program := irtool.load(path), "kernels", verify=False)
+    assert host_ops(program) == []
     calls = generate(program, "fp32")
     updates = {op: call for op, call in calls.items() if op["batch"] is not None}
     assert {value.op for value in stored_results(program)} <= set(updates)
