@@ -80,9 +80,13 @@ class Expr:
         return hash(self.text)
 
     def __add__(self, other: Size) -> Size:
+        if type(other) is int and other == 0:
+            return self
         return _sum((*self.terms, *terms(other))) if isinstance(other, int | Expr) else NotImplemented
 
     def __mul__(self, other: Size) -> Size:
+        if type(other) is int and other in (0, 1):
+            return self if other else 0
         if not isinstance(other, int | Expr):
             return NotImplemented
         return _sum((a * b, xs + ys) for a, xs in self.terms for b, ys in terms(other))

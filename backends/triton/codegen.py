@@ -1,14 +1,14 @@
 """Generates one kernel from each fused region of a program."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 import attrs
 
 from ...ir import prim
 from ...ir.builtin import FUSION
 from ...ir.bulk import in_bulk
-from ...ir.core import Op, Value
+from ...ir.core import Block, Op, Value, arguments_key
 from ...ir.errors import IrtoolError
 from ...ir.opdef import Family
 from ...ir.program import Program
@@ -36,11 +36,24 @@ def generate(program: Program, precision: str) -> dict[Op, KernelCall]:
     if precision not in PRECISIONS:
         raise IrtoolError(f"the precision must be one of {', '.join(PRECISIONS)}, not '{precision}'")
     facts = SizeFacts(program)
-    calls = {op: _generate(op, facts, precision) for op in program.body.walk() if op.definition is FUSION}
+    calls: dict[Op, KernelCall] = {}
+    known: dict[Hashable, KernelCall] = {}
+    for op in (op for op in program.body.walk() if op.definition is FUSION):
+        calls[op] = call = known.get(key := _structure(op.regions[0])) or _generate(op, facts, precision)
+        if not call.faults:  # their messages name the place in the model
+            known[key] = call
     for ops in launches(program.body):
         if ops[0].definition is FUSION and ops[0]["batch"] is not None:
             calls |= batched({op: calls[op] for op in ops})
     return calls
+
+
+def _structure(region: Block) -> Hashable:
+    """Equal for regions that make the same kernel, as the layers of a network do."""
+    values = [*region.arguments, *(result for op in region for result in op.results)]
+    places = {value: (place,) for place, value in enumerate(values)}
+    steps = tuple((op.definition, arguments_key(op.arguments, places.__getitem__)) for op in region)
+    return tuple(value.type for value in values), steps
 
 
 def distinct_kernels(calls: Iterable[KernelCall]) -> list[Kernel]:

@@ -127,8 +127,10 @@ def unravel(offset: Size, shape: Sequence[Size]) -> Index:
 
 def _rejoined(offset: Size) -> Size:
     """Undo an unravelling: `x // d * d + x % d` is `x`, and `x // d % e * d + x % d` is `x % (d * e)`."""
-    present = {_term_text(term) for term in sizes.terms(offset)}
     remainders = [a for _, atoms in sizes.terms(offset) for a in atoms if isinstance(a, Call) and a.operator == "%"]
+    if not remainders:
+        return offset
+    present = {_term_text(term) for term in sizes.terms(offset)}
     for coefficient, atoms in sizes.terms(offset):
         for low in (atom for atom in remainders if atom in atoms):
             scale = coefficient * sizes.product(sizes.from_atom(atom) for atom in atoms if atom is not low)
