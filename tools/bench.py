@@ -16,6 +16,7 @@ def main() -> None:
         "translate": lambda: translate.run(options.paddle3),
         "schedule": schedule.run,
         "binaries": schedule.binaries,
+        "training": schedule.training,
         "cpu": lambda: cpu.run(options.paddle2),
         "scaling": scaling.run,
         "memory": memory.run,

@@ -53,3 +53,17 @@ def binaries() -> None:
                 "on tensor cores, "
                 f"no 16-byte load in {[each['name'] for each in kernels if 16 not in each['load_bytes']]}"
             )
+
+
+def training() -> None:
+    """One step of a GPT with AdamW and clipping by the global norm."""
+    program, shapes = irtool.load(models.PROGRAMS / "gpt.pdmodel"), {"ids": (32, 128), "targets": (32, 128)}
+    _, calls = _generate(pin(program, shapes), "fp32")
+    updates = sum(call.is_launched for op, call in calls.items() if op["batch"] is not None)
+    with tempfile.TemporaryDirectory() as folder:
+        report = irtool.compile(program, folder, shapes=shapes)
+    print(
+        f"{report['launches']} launches, {updates} of which update {len(program.updates)} variables; "
+        f"{len(report['kernels'])} kernels for sm_90, {sum(each['spill_bytes'] > 0 for each in report['kernels'])} spill; "
+        f"host ops: {report['host_ops']}"
+    )

@@ -58,7 +58,11 @@ class Attention(nn.Module):  # type: ignore[misc]
 
     def forward(self, x: Any) -> Any:
         heads = (each(x).unflatten(-1, (12, 64)).transpose(1, 2) for each in self.projections)
-        return self.out(F.scaled_dot_product_attention(*heads).transpose(1, 2).flatten(2))
+        if x.is_cuda and not torch.cuda.is_available():  # a build without CUDA would spell it out for fake tensors
+            mixed = torch.ops.aten._scaled_dot_product_efficient_attention(*heads, None, False)[0]
+        else:
+            mixed = F.scaled_dot_product_attention(*heads)
+        return self.out(mixed.transpose(1, 2).flatten(2))
 
 
 class Embedding(nn.Module):  # type: ignore[misc]
