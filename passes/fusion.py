@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ..ir import prim
 from ..ir.builtin import FUSION, PARAMETER, SET_PARAMETER, YIELD
-from ..ir.core import Block, Op, Value, leaves, map_arguments
+from ..ir.core import Block, Op, Value, map_arguments
 from ..ir.errors import IrtoolError
 from ..ir.opdef import Family
 from ..ir.program import Program

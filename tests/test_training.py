@@ -90,7 +90,9 @@ OPTIMIZERS = ["sgd", "momentum", "adamw", "lamb", "adagrad", "rmsprop_centered"]
 LARGE_GPT = Path(__file__).parent.parent / "tools/benchmarks/programs/gpt.pdmodel"
 
 
-@pytest.mark.parametrize("path", [*(TRAINING / name / "main.pdmodel" for name in OPTIMIZERS), LARGE_GPT], ids=[*OPTIMIZERS, "gpt"])
+@pytest.mark.parametrize(
+    "path", [*(TRAINING / name / "main.pdmodel" for name in OPTIMIZERS), LARGE_GPT], ids=[*OPTIMIZERS, "gpt"]
+)
 def test_a_step_is_all_kernels_and_the_update_at_most_four_launches(path):
     run_passes(program := irtool.load(path), "kernels", verify=False)
     assert host_ops(program) == []

@@ -62,8 +62,9 @@ def training() -> None:
     updates = sum(call.is_launched for op, call in calls.items() if op["batch"] is not None)
     with tempfile.TemporaryDirectory() as folder:
         report = irtool.compile(program, folder, shapes=shapes)
+    spills = sum(each["spill_bytes"] > 0 for each in report["kernels"])
     print(
         f"{report['launches']} launches, {updates} of which update {len(program.updates)} variables; "
-        f"{len(report['kernels'])} kernels for sm_90, {sum(each['spill_bytes'] > 0 for each in report['kernels'])} spill; "
+        f"{len(report['kernels'])} kernels for sm_90, {spills} spill; "
         f"host ops: {report['host_ops']}"
     )
