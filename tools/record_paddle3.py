@@ -59,7 +59,9 @@ def changed(x: Any) -> Any:
     """Paddle 3.3 computes these unlike Paddle 2.6."""
     halves = paddle.floor(x * 4) / 2
     backwards = paddle.strided_slice(x, [1], [3], [-4], [-1]), paddle.strided_slice(x, [1], [9], [-9], [-2])
-    return paddle.round(halves), x * 1e-9 == 0, *backwards
+    line = paddle.arange(90, dtype="float32").reshape([1, 1, 1, 90]) + x[:2, :1].reshape([1, 1, 2, 1])
+    resized = (nn.functional.interpolate(line, scale_factor=factor) for factor in (0.7, 1.1))
+    return paddle.round(halves), x * 1e-9 == 0, *backwards, *resized
 
 
 def record(name: str, model: Callable[..., Any], declared: list[int], shape: list[int]) -> dict[str, Any]:

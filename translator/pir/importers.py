@@ -10,6 +10,7 @@ from ...ir.opdef import OpDef, as_tuple
 from ...ir.types import FLOATS, DType
 from ..regions import select
 from ..rules.arrays import as_tensor, element_of, length_of, with_element
+from ..stacks import count_to
 from ..variables import ListedArray, LodTensor
 from ..writing.conventions import INTERPOLATIONS, outputs_of
 from ..writing.parameters import is_literal, with_literals
@@ -230,4 +231,21 @@ def interpolate(op: PirOp) -> Sequence[Any]:
     listed, vector, factors = op.take("size_tensor"), op.take("out_size"), op.take("scale", ())
     scale = op.take("scale_tensor") or (factors if factors and min(factors) > 0 else None)
     size = listed or vector or (fixed if scale is None else None)
-    return op.build(OPS[f"pd.{op.take('interp_method')}_interp"], size=size, scale=None if listed else scale)
+    method, scale = op.take("interp_method"), None if listed else scale
+    if isinstance(scale, tuple) and size is None and any(DType.f32.convert(factor) != factor for factor in scale):
+        # Since version 4 a scale is a float64, and 0.7 of 90 is 62.
+        x, first = op.arguments["x"], 1 if op.arguments["data_format"].endswith("C") else 2
+        extents = (pd.full([1], extent, dtype=DType.f64) for extent in x.shape[first:])
+        size = [pd.cast(extent * factor, dtype=DType.i32) for extent, factor in zip(extents, scale)]
+        if method == "nearest" and not op.arguments["align_corners"]:
+            op.ignore("x", "data_format", "align_corners", "align_mode")
+            return [_nearest(x, first, size, scale)]
+    return op.build(OPS[f"pd.{method}_interp"], size=size, scale=scale)
+
+
+def _nearest(x: Value, first_axis: int, size: Sequence[Value], scale: Sequence[float]) -> Value:
+    """The step is rounded to float32 only after the division, which moves some pixels."""
+    for axis, (count, factor) in enumerate(zip(size, scale), first_axis):
+        sources = pd.cast(count_to(pd.cast(count, dtype=DType.i64)), dtype=DType.f32) * (1 / factor)
+        x = pd.gather(x, prim.minimum(pd.cast(sources, dtype=DType.i64), x.shape[axis] - 1), axis)
+    return x
