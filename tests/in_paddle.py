@@ -5,12 +5,14 @@ It takes one recorded case in four, or all of them if EVERY_CASE is set.
 
 import os
 
+import numpy as np
 import pytest
 from exporting import CASES, export
 from paddle_process import PaddleFailure, PaddleProcess
 from recorded import MODEL_NAMES, MODELS, assert_close, model_runs
 
 import irtool
+from irtool.ir import DType, Program, TensorType, symbol
 from irtool.passes import run_passes
 
 SUFFIXES = {"PADDLE2": ".pdmodel", "PADDLE3": ".json"}
@@ -47,7 +49,8 @@ def test_model_by_way_of_json(paddle, path, name, passes, engine):
 
 
 def test_sizes_that_break_a_guess_stop_paddle(paddle, path):
-    case = next(case for case in CASES if case.name == "losses.bpr_loss.0")
-    irtool.save(case.load(), path)
+    vectors = {name: TensorType(DType.f32, (symbol(name),)) for name in "ab"}
+    irtool.save(Program.build(vectors, lambda a, b: {"sum": a + b}), path)
+    assert paddle.run(path, dict.fromkeys("ab", np.ones(3, "float32")))[0].tolist() == [2, 2, 2]
     with pytest.raises(PaddleFailure, match="AssertOp must be true"):
-        paddle.run(path, case.inputs)
+        paddle.run(path, {"a": np.ones(3, "float32"), "b": np.ones(1, "float32")})
