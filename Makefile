@@ -2,6 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 OLDEST_TRITON := .venv-triton-3.6/bin
+WITH_EACH_TEMPLATE := $(patsubst %,tests/test_%.py,launching templates selection laws initializing control_flow)
 TORCH ?= torch==2.13.0
 PADDLE2 ?= .venv-paddle-2.6.2/bin/python
 PADDLE3 ?= .venv-paddle-3.3.1/bin/python
@@ -20,7 +21,7 @@ test-long: $(BIN)/.ready
 	$(BIN)/python tools/fuzz_readers.py
 
 test-oldest-triton: $(OLDEST_TRITON)/.ready
-	$(OLDEST_TRITON)/python -m pytest -q -n auto -m triton
+	$(OLDEST_TRITON)/python -m pytest -q -n auto -m triton $(WITH_EACH_TEMPLATE)
 
 test-paddle: $(BIN)/.ready $(PADDLE2) $(PADDLE3)
 	PADDLE2=$(PADDLE2) PADDLE3=$(PADDLE3) $(BIN)/python -m pytest -q tests/in_paddle.py
@@ -55,7 +56,7 @@ $(BIN)/.ready: setup.cfg
 
 $(OLDEST_TRITON)/.ready: setup.cfg
 	$(PYTHON) -m venv $(dir $(OLDEST_TRITON))
-	$(OLDEST_TRITON)/pip install -q -e ".[test]" "triton==3.6.*"
+	$(OLDEST_TRITON)/pip install -q -e . hypothesis pytest pytest-xdist "triton==3.6.*"
 	touch $@
 
 .venv-paddle-%/bin/python:

@@ -70,12 +70,12 @@ def _bound_to(store: Store, program: Program) -> Program:
     return program
 
 
-def numpy_model(program: Program, store: Store | None = None) -> Model:
+def numpy_model(program: Program, store: Store | None = None, passes: str = "optimize") -> Model:
     program = _bound_to(store := {} if store is None else store, program)
 
     def prepare(program: Program) -> NumpyExecutor:
         keep_roi_align_whole(program)
-        run_passes(program, "optimize", verify=False)
+        run_passes(program, passes, verify=False)
         return NumpyExecutor(program, store)
 
     return Model(program, prepare, "the CPU, with NumPy")

@@ -10,7 +10,9 @@ from recorded import BACKENDS, FIXTURES, MODEL_NAMES, MODELS, assert_close, mode
 
 import irtool
 from irtool._verify import Form, compare, difference, generated_inputs
-from irtool.passes import run_passes
+from irtool.ir import prim
+from irtool.passes import pattern, run_passes
+from irtool.passes.manager import PASSES
 
 each_format = pytest.mark.parametrize("suffix", [".json", ".pdmodel"])
 SAVED = {path.stem: read(path) for path in sorted(FIXTURES.glob("paddle3/*.npz"))}
@@ -168,6 +170,11 @@ def test_malformed_json_is_named(command, tmp_path):
 def test_verify_compares_pipelines_and_backends(command, classifier, options):
     output = command("verify", classifier, "--inputs", classifier.with_name("inputs0.npz"), *options)
     assert output.startswith("agrees ") and "relative error" in output
+
+
+def test_verify_sees_a_fault_in_the_default_pipeline(command, monkeypatch):
+    monkeypatch.setitem(PASSES, "fold-batch-norm", pattern(prim.maximum)(lambda x, y: x))
+    assert "the two differ" in command("verify", MODELS / "classifier", status=1)
 
 
 def test_verify_names_the_first_op_that_differs(command, tmp_path):

@@ -48,7 +48,7 @@ def row_candidates(rows: int, length: int, contiguous: bool, whole_rows: bool) -
 
 def window_candidates(pixels: int, channels: int) -> tuple[Tiles, ...]:
     block_n = _least_padded(channels, (64, 32, 16, 8, 4))
-    elements = _fitted(pixels * channels // MULTIPROCESSORS, 256, 1024)
+    elements = _fitted(pixels * channels // MULTIPROCESSORS, 512, 1024)  # four for each thread, loaded at once
     return tuple(Tiles((max((elements >> shift) // block_n, 1), block_n)) for shift in range(4))
 
 

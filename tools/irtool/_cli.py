@@ -254,7 +254,7 @@ def verify_command(
 
     A runs as it is, on NumPy. The passes, the backend and the precision apply to B.
     """
-    from ._verify import Form, compare, generated_inputs
+    from ._verify import Form, compare, generated_inputs, unoptimized
     from .passes import run_passes
 
     if len(params) > 2 or (inputs and shapes):
@@ -265,7 +265,7 @@ def verify_command(
     first, second = _api.load(a, params=weights[0]), _api.load(b or a, params=weights[-1])
     run_passes(second, passes)
     feeds = read_npz(inputs) if inputs else generated_inputs(first, shapes, seed)
-    forms = Form(first, _api.build), Form(second, functools.partial(_api.build, **options))
+    forms = Form(first, unoptimized), Form(second, functools.partial(_api.build, **options))
     lines, agree = compare(*forms, feeds, tolerance)
     click.echo("\n".join(lines))
     if not agree:

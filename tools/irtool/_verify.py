@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import attrs
 import numpy as np
 
+from .backends.build import numpy_model
 from .backends.model import Model, checked_feeds
 from .ir import IrtoolError, Op, Program, Value
 from .ir.builtin import PARAMETER
@@ -16,6 +17,13 @@ from .ir.types import FLOATS, Array, format_shape
 Build = Callable[[Program], Model]
 # For the first axis and for the others. Networks often halve an image five times.
 _BATCH, _EXTENT = 1, 64
+
+
+def unoptimized(program: Program) -> Model:
+    """The side that is trusted must not share the other's passes, or a fault in them would go unseen."""
+    if not program.output_names:
+        raise IrtoolError("the program has no outputs to compare")
+    return numpy_model(program, passes="dce,decompose")
 
 
 @attrs.frozen
