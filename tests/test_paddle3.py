@@ -174,7 +174,7 @@ def test_verify_compares_pipelines_and_backends(command, classifier, options):
 
 def test_verify_sees_a_fault_in_the_default_pipeline(command, monkeypatch):
     monkeypatch.setitem(PASSES, "fold-batch-norm", pattern(prim.maximum)(lambda x, y: x))
-    assert "the two differ" in command("verify", MODELS / "classifier", status=1)
+    assert "the two differ" in command("verify", MODELS / "classifier", "-p", "optimize", status=1)
 
 
 def test_verify_names_the_first_op_that_differs(command, tmp_path):

@@ -3,12 +3,19 @@
 The public API is what `__all__` lists here, and in `irtool.ir`, `.passes`, `.training` and `.testing`.
 """
 
+import gc
 from typing import TYPE_CHECKING, Any
 
-from ._api import build, compile, load, save, triton_source
-from ._rules import register_rule
-from .ir import IrtoolError, Program
-from .translator.legacy_op import LegacyOp
+_was_collecting = gc.isenabled()
+gc.disable()  # the op tables are thousands of objects, and none is garbage
+try:
+    from ._api import build, compile, load, save, triton_source
+    from ._rules import register_rule
+    from .ir import IrtoolError, Program
+    from .translator.legacy_op import LegacyOp
+finally:
+    if _was_collecting:
+        gc.enable()
 
 if TYPE_CHECKING:
     from .backends.model import Model

@@ -1,6 +1,8 @@
 """The `irtool` command."""
 
+import atexit
 import functools
+import gc
 import json
 import sys
 from collections.abc import Callable, Sequence
@@ -321,6 +323,7 @@ def init(**options: Any) -> None:
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # collecting cycles on the way out would take a tenth of a translation
     try:
         cli(prog_name="irtool")
     except IrtoolError as error:
