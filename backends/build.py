@@ -104,9 +104,11 @@ def triton_model(
 
 def read_kernels(path: Path) -> dict[str, str]:
     """The source of each function in a file of kernels."""
-    text = path.read_text(encoding="utf-8-sig")
     try:
+        text = path.read_text(encoding="utf-8-sig")
         functions = [node for node in ast.parse(text).body if isinstance(node, ast.FunctionDef)]
     except SyntaxError as error:
         raise IrtoolError(f"line {error.lineno}: {error.msg}", path) from None
+    except ValueError:
+        raise IrtoolError("this is not a file of kernels, which is UTF-8 text", path) from None
     return {node.name: f"@triton.jit\n{ast.get_source_segment(text, node)}\n" for node in functions}

@@ -225,6 +225,33 @@ def test_text_past_a_limit_is_refused(type, body, message):
         parse(f"irtool.ir 1\nprogram(%x: {type}) -> [] {{ {body} builtin.yield([]) }}")
 
 
+def nested_json(depth, op):
+    return (f'{{"#":"{op}","regions":[{{"blocks":[{{"ops":[' * depth) + "]}]}]}" * depth
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"D":"image"', '"D":7', "7 is not the name of a variable"),
+        ('"D":"image"', '"D":"\\ud800"', "is not the name of a variable"),
+        ("[-1,3,-1,-1]", "[-1,3,1000000,1000000]", "the input 'image' has 12,000,000,000,000 bytes"),
+        ("[-1,3,-1,-1]", f"[{'9' * 5000}]", "malformed JSON"),
+        ('"ops":[', f'"ops":[{nested_json(65, "1.if")},', "65 nested blocks"),
+        ('"ops":[', f'"ops":[{nested_json(9, "1.while")},', "9 nested loops"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_json_past_a_limit_or_ill_formed_is_refused(command, old, new, message):
+    command("translate", SEGMENTER, "-o", "a.json")
+    Path("a.json").write_text(Path("a.json").read_text().replace(old, new))
+    assert message in command("translate", "a.json", status=1)
+
+
+def test_a_binary_file_of_kernels_is_refused():
+    with pytest.raises(IrtoolError, match="not a file of kernels"):
+        irtool.build(irtool.load(SEGMENTER), "triton", kernels=SEGMENTER / "model.pdiparams")
+
+
 def test_a_huge_file_is_refused_unread(command):
     with Path("a.pdmodel").open("wb") as file:
         file.truncate(limits.MOST_FILE_BYTES + 1)

@@ -12,6 +12,7 @@ from ...ir import pd
 from ...ir.builtin import PARAMETER, parameter, yield_values
 from ...ir.core import Block, Location, Value
 from ...ir.errors import IrtoolError
+from ...ir.limits import MOST_NESTED_BLOCKS, MOST_NESTED_LOOPS, check_limit, check_tensor
 from ...ir.opdef import Builder, Family, SymbolSupply, current_builder
 from ...ir.program import Program, Weights
 from ...ir.sizes import symbol
@@ -58,7 +59,7 @@ def main_block(data: bytes) -> Json:
         document = json.loads(data)  # which knows byte-order marks
     except json.JSONDecodeError as error:
         raise IrtoolError(f"malformed JSON at line {error.lineno}, column {error.colno}: {error.msg}") from None
-    except (UnicodeDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise IrtoolError(f"malformed JSON: {error}") from None
     match document:
         case {"base_code": {"magic": "pir", "version": version}} if version not in _VERSIONS:
@@ -74,11 +75,13 @@ def blocks_of(op: Json) -> list[Json]:
     return [block for region in op.get("regions", ()) for block in region["blocks"]]
 
 
-def _walk(block: Json) -> Iterator[Json]:
+def _walk(block: Json, depth: int = 0, loops: int = 0) -> Iterator[Json]:
+    check_limit(depth, MOST_NESTED_BLOCKS, "the program", "nested blocks or more")
+    check_limit(loops, MOST_NESTED_LOOPS, "the program", "nested loops or more")
     for op in block["ops"]:
         yield op
         for inner in blocks_of(op):
-            yield from _walk(inner)
+            yield from _walk(inner, depth + 1, loops + (op["#"] == "1.while"))
 
 
 def full_name(op: Json) -> str:
@@ -102,9 +105,15 @@ def _check_supported(block: Json) -> None:
         raise IrtoolError(f"unsupported op types: {', '.join(f'{name} ({counts[name]})' for name in sorted(counts))}")
 
 
+def _name(name: object) -> str:
+    if not isinstance(name, str) or name != name.encode(errors="replace").decode():
+        raise IrtoolError(f"{name!r} is not the name of a variable")
+    return name
+
+
 def variable_of(op: Json) -> VarDesc:
     dtype, dims = decode_type(op["O"]["TT"])
-    return VarDesc(op["A"][-1], DENSE, bool(op.get("OA", [1])[0]), dtype_code(dtype), dims, 0)
+    return VarDesc(_name(op["A"][-1]), DENSE, bool(op.get("OA", [1])[0]), dtype_code(dtype), dims, 0)
 
 
 def _attributes(op: Json) -> dict[str, Any]:
@@ -154,6 +163,7 @@ class _Reader:
         inputs: dict[str, Value] = {}
         for name, op in input_ops(block):
             dtype, dims = decode_type(op["O"][0]["TT"])
+            check_tensor(f"the input '{name}'", dims, dtype.itemsize)
             value = Value(TensorType(dtype, tuple(size if size >= 0 else next(sizes) for size in dims)), name=name)
             scope.write(self.cell(op["O"][0]["%"]), inputs.setdefault(name, value))
         body.arguments = tuple(inputs.values())
@@ -263,12 +273,12 @@ class _Reader:
 
 
 def input_ops(block: Json) -> list[tuple[str, Json]]:
-    return [(_attributes(op)["name"], op) for op in _in_columns(block, _INPUTS)]
+    return [(_name(_attributes(op)["name"]), op) for op in _in_columns(block, _INPUTS)]
 
 
 def output_ops(block: Json) -> list[tuple[str, Json]]:
     ops = _in_columns(block, _OUTPUTS[:1]) or _in_columns(block, _OUTPUTS[1:])
-    return [(_attributes(op).get("name") or _attributes(op)["output_name"], op) for op in ops]
+    return [(_name(_attributes(op).get("name") or _attributes(op)["output_name"]), op) for op in ops]
 
 
 def _in_columns(block: Json, names: Sequence[str]) -> list[Json]:
