@@ -7,15 +7,15 @@ from typing import Any
 import attrs
 
 from ..ir import prim, sizes
-from ..ir.builtin import FUSION, PARAMETER, parameter
-from ..ir.core import OPS, Block, Op, Value, leaves, map_arguments
+from ..ir.builtin import PARAMETER, parameter
+from ..ir.core import OPS, Op, Value, leaves, map_arguments
 from ..ir.errors import IrtoolError
 from ..ir.opdef import Family
 from ..ir.program import Program
 from ..ir.sizes import Expr
 from ..ir.types import Array, DType
 from .manager import register_pass
-from .rewrite import erase_unused
+from .rewrite import erase_unused, unfused
 
 _FOLDABLE = (Family.SOURCE, Family.POINTWISE, Family.VIEW, Family.GATHER, Family.REDUCE, Family.SCAN)
 
@@ -23,7 +23,7 @@ _FOLDABLE = (Family.SOURCE, Family.POINTWISE, Family.VIEW, Family.GATHER, Family
 @register_pass("fold-shapes")
 def fold_shapes(program: Program) -> None:
     """Replace each small tensor whose elements follow from sizes and constants with the list of them."""
-    for op in reversed(list(_unfused(program.body))):
+    for op in reversed(list(unfused(program.body))):
         for result in op.results:
             if result.contents is None or not result.users or op.definition in (prim.full, prim.constant):
                 continue
@@ -45,7 +45,7 @@ def fold_constants(program: Program, *, limit: int = 65536) -> None:
     stored = _stored_elements(program, constants)
     chosen: list[Value] = []
     absorbed: set[Op] = set()
-    for op in reversed(list(_unfused(program.body))):
+    for op in reversed(list(unfused(program.body))):
         if not op.operands or len(op.results) != 1 or op.result not in constants:
             continue
         if all(user in absorbed for user in op.result.users):
@@ -53,7 +53,7 @@ def fold_constants(program: Program, *, limit: int = 65536) -> None:
         elif op.definition is not prim.broadcast and _count(op.result) <= max(limit, stored[op.result]):
             absorbed.add(op)
             chosen.append(op.result)
-    position = {op: at for at, op in enumerate(_unfused(program.body))}
+    position = {op: at for at, op in enumerate(unfused(program.body))}
     for value, recipe in [(value, _Recipe.of(program, value, position)) for value in reversed(chosen)]:
         assert value.op is not None
         try:
@@ -75,7 +75,7 @@ def constant_values(program: Program) -> set[Value]:
     """The values that can be computed now, from static ops and the weights at hand."""
     constants: set[Value] = set()
     changing = program.updates
-    for op in _unfused(program.body):
+    for op in unfused(program.body):
         if op.definition is PARAMETER:
             is_constant = op["name"] in program.weights and op["name"] not in changing
         else:
@@ -86,13 +86,6 @@ def constant_values(program: Program) -> set[Value]:
     return constants
 
 
-def _unfused(block: Block) -> Iterator[Op]:
-    for op in block:
-        yield op
-        for region in op.regions if op.definition is not FUSION else ():
-            yield from _unfused(region)
-
-
 def _count(value: Value) -> int:
     return sizes.evaluate(value.numel, {})
 
@@ -100,7 +93,7 @@ def _count(value: Value) -> int:
 def _stored_elements(program: Program, constants: set[Value]) -> dict[Value, int]:
     """For each constant, how many elements of weights it is made from, at most its own number."""
     stored: dict[Value, int] = {}
-    for op in _unfused(program.body):
+    for op in unfused(program.body):
         if op.results and op.results[0] in constants:
             is_data = op.definition in (PARAMETER, prim.constant)
             total = _count(op.result) if is_data else sum(stored[operand] for operand in op.operands)

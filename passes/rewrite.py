@@ -2,12 +2,13 @@
 
 import collections
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import attrs
 
-from ..ir.core import Op, Value
+from ..ir.builtin import FUSION
+from ..ir.core import Block, Op, Value
 from ..ir.errors import IrtoolError
 from ..ir.opdef import OpDef, as_tuple
 from ..ir.plugins import blaming
@@ -58,7 +59,7 @@ def rewrite(program: Program, patterns: Iterable[Pattern]) -> int:
     for each in patterns:
         for definition in each.definitions:
             table[definition].append(each)
-    pending = collections.OrderedDict.fromkeys(program.body.walk())
+    pending = collections.OrderedDict.fromkeys(unfused(program.body))
     limit, count = _REWRITES_PER_OP * len(pending), 0
     while pending:
         op, _ = pending.popitem(last=False)
@@ -69,6 +70,14 @@ def rewrite(program: Program, patterns: Iterable[Pattern]) -> int:
                 pending.update(dict.fromkeys(touched))
                 break
     return count
+
+
+def unfused(block: Block) -> Iterator[Op]:
+    """Every op but those inside kernels, which a change could turn into something that is no longer one kernel."""
+    for op in block:
+        yield op
+        for region in op.regions if op.definition is not FUSION else ():
+            yield from unfused(region)
 
 
 def _try(program: Program, each: Pattern, op: Op) -> list[Op] | None:

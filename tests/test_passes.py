@@ -44,6 +44,11 @@ def test_softmax_and_its_neighbours_are_one_kernel():
     assert names(after("kernels", program_of(lambda x: pd.relu(pd.softmax(pd.scale(x, 3)))))) == ["builtin.fusion"]
 
 
+def test_patterns_leave_kernels_as_they_are():
+    text = str(program := after("decompose,fuse", program_of(pd.sum)))
+    assert str(after("split-reductions{longest=4}", program)) == text
+
+
 def test_passes_are_timed_and_printed_around():
     log = io.StringIO()
     timings = run_passes(program_of(pd.relu), "decompose,dce", print_before=["decompose"], print_after=["dce"], log=log)
