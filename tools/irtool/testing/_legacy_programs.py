@@ -188,6 +188,10 @@ class _Maker(Choices):
         x, y = self.pick((x, y), (y, x)) if self.in_place else (x, y)
         self.offer(f"elementwise_{kind}", {"X": x, "Y": y}, axis=axis)
 
+    def op_bias(self, x: str) -> None:
+        if len(shape := self.shape(x)) > 1 and shape[axis := self.number(0, len(shape) - 2)]:
+            self.offer("elementwise_add", {"X": x, "Y": self.weight([shape[axis]])}, axis=axis)
+
     def op_scale(self, x: str) -> None:
         inputs = {"X": x} | ({"ScaleTensor": self.constant(3, self.dtype)} if self.number(0, 1) else {})
         self.offer("scale", inputs, scale=self.pick(2.0, -1.0), bias=1.0, bias_after_scale=self.pick(False, True))
@@ -301,6 +305,7 @@ class _Maker(Choices):
     def train(self, most: int) -> None:
         """Forward ops, the backward ops that Paddle would append, and an optimiser op for each weight."""
         self.offer("elementwise_mul", {"X": "x", "Y": self.weight(self.shape("x")[-1:])}, axis=-1)
+        self.offer("elementwise_mul", {"X": self.names[-1], "Y": self.pick(self.names[-1], "y")}, axis=-1)
         start = self.names[-1]
         self.grow(
             most, [self.op_elementwise, self.op_matmul, self.op_transpose, lambda x: self.offer("tanh", {"X": x})]

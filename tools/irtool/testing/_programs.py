@@ -189,6 +189,10 @@ class _Maker(Choices):
     def op_scale(self, x: Value) -> Value:
         return pd.scale(x, self.number(-2, 2), bias=self.number(-1, 1), bias_after_scale=self.pick(True, False))
 
+    def op_twins(self, x: Value) -> Value:
+        """Two ops on one operand, which differ at most in their attributes."""
+        return pd.subtract(self.op_scale(x), self.op_scale(x))
+
     def op_activation(self, x: Value) -> Value | None:
         if self.number(0, 1) and not self.smooth:
             result: Value = self.pick(pd.relu, pd.abs, pd.relu6)(x)
@@ -263,6 +267,16 @@ class _Maker(Choices):
         result: Value = self.pick(pd.max, pd.min)(x, axes, keepdim=keepdim)
         return result
 
+    def op_row_max(self, x: Value) -> Value | None:
+        """Of negative numbers, so that a zero from past the end of a row would show."""
+        if self.smooth or not x.rank or not self.actual(x.numel):
+            return None
+        return pd.max(pd.scale(pd.abs(x), -1, bias=-1), [-1], keepdim=True)
+
+    def op_long_scan(self, x: Value) -> Value | None:
+        extents = [self.actual(size) for size in x.shape]
+        return pd.cumsum(x, extents.index(max(extents))) if extents and all(extents) else None
+
     def op_along_rows(self, x: Value) -> Value | None:
         if not x.rank or not self.actual(x.numel):
             return None
@@ -335,7 +349,9 @@ class _Maker(Choices):
             self.rounded.add(x)
         if kind == 0:
             condition = pd.sum(self.weight([2], DType.i64)) > 0
-            (result,) = if_else(condition, lambda: [self.region(x)], lambda: [pd.scale(x, 2)])
+            (result,) = if_else(
+                condition, lambda: [self.region(self.like(pd.scale(x, 2), x))], lambda: [pd.scale(x, 2)]
+            )
         elif kind == 1 or not x.rank:
             left = pd.abs(self.weight([], DType.i64))
             _, result = while_loop(left > 0, [left, x], lambda n, y: [n > 1, n - 1, self.region(self.like(y, x))])
