@@ -186,6 +186,7 @@ def with_levels(program):
         (gathering(dims=[1] * 33), "33 axes"),
         (with_op("split", {"X": "y"}, {"Out": "z"}, num=2**30), "(split): the op has 1,073,741,824 parts"),
         (with_op("lrn", {"X": "y"}, {"Out": "z"}, n=2**30, data_format="NHWC"), "neighbouring channels"),
+        (with_op("uniform_random", {}, {}, shape=[2]), "has no output"),
         (changed(gathering(), with_levels), "levels of sequences"),
         (with_op("fill_constant", {}, {"Out": "z"}, shape=[2**30] * 2), "op 2 (fill_constant): its result has"),
         (changed(with_op("relu", {"X": "z"}, {"Out": "y"}), lambda p: p.block.vars.pop()), "'z' is not declared"),

@@ -2,6 +2,7 @@
 
 from ..ir import pd
 from ..ir.core import Value
+from ..ir.errors import IrtoolError
 from ..ir.names import SEED, stream_of
 from ..ir.types import DType
 from .desc import DENSE, VarDesc
@@ -17,7 +18,9 @@ def key_for(op: LegacyOp, seed: int = 0) -> Value:
     """
     if seed:
         return pd.fold_in(pd.full((), 0, dtype=DType.i64), seed)
-    scope, name = op.scope, next(names[0] for slot, names in op.desc.outputs.items() if slot in ("Out", "Y") and names)
+    if not (results := op.output_names("Out") or op.output_names("Y")):
+        raise IrtoolError("the op draws random numbers, but has no output for them")
+    scope, name = op.scope, results[0]
     scope.root.block.variables.setdefault(SEED, SEED_VARIABLE)
     state, draws = scope.read(SEED), scope.root.draws
     if scope is not scope.root:  # the block may be the body of a loop
