@@ -165,12 +165,16 @@ def test_triton_agrees_with_numpy_in_half_precision(case):
 
 
 @pytest.mark.triton
-@pytest.mark.parametrize("focus", [{}, {"ops": "along_rows reduce divide", "shapes": [(3, 50)]}], ids=["any", "sums"])
+@pytest.mark.parametrize(
+    "focus",
+    [{}, {"ops": "long_scan reduce divide divide", "shapes": [(3, 50)], "dtypes": [DType.u8]}],
+    ids=["any", "sums"],
+)
 @scaled(1 / 3)
 @given(data=st.data())
 def test_triton_agrees_with_numpy_on_small_integers(focus, data):
     """They wrap around."""
-    case = data.draw(programs(dtypes=[DType.u8, DType.i8, DType.i16], most_ops=4, **focus))
+    case = data.draw(programs(most_ops=4, **{"dtypes": [DType.u8, DType.i8, DType.i16]} | focus))
     assert_same(irtool.build(case.program, "triton")(case.feeds), case.evaluate())
 
 
