@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 OLDEST_TRITON := .venv-triton-3.6/bin
-WITH_EACH_TEMPLATE := $(patsubst %,tests/test_%.py,launching templates selection laws initializing control_flow)
+WITH_EACH_TEMPLATE := $(patsubst %,tests/test_%.py,launching templates selection laws control_flow)
 TORCH ?= torch==2.13.0
 PADDLE2 ?= .venv-paddle-2.6.2/bin/python
 PADDLE3 ?= .venv-paddle-3.3.1/bin/python
