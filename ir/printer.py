@@ -24,13 +24,6 @@ def print_program(body: Block, output_names: Sequence[str]) -> str:
     return "\n".join([*printer.lines, "}", ""])
 
 
-def print_region(block: Block) -> list[str]:
-    printer = Printer()
-    printer.lines.append(f"({printer.declare(block.arguments)})")
-    printer.block(block, "")
-    return printer.lines
-
-
 class Printer:
     def __init__(self) -> None:
         self.lines: list[str] = []
