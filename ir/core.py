@@ -282,9 +282,12 @@ def frozen(argument: Any) -> Any:
 
 def arguments_key(arguments: dict[str, Any], value_key: Callable[[Value], Hashable]) -> Hashable:
     """A key under which 1, 1.0 and True differ, as do 0.0 and -0.0, and NaN equals itself."""
+    return _key(arguments.values(), value_key)
 
-    def key(leaf: Any) -> Hashable:
-        return value_key(leaf) if type(leaf) is Value else leaf if type(leaf) is int else repr(leaf)
 
-    result: Hashable = map_leaves(tuple(arguments.values()), key)
-    return result
+def _key(items: Iterable[Any], value_key: Callable[[Value], Hashable]) -> Hashable:
+    return tuple([
+        item if (kind := type(item)) is int else value_key(item) if kind is Value
+        else _key(item, value_key) if kind in _NESTED else repr(item)
+        for item in items
+    ])  # fmt: skip

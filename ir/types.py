@@ -100,7 +100,7 @@ class TensorType:
 
     @property
     def is_static(self) -> bool:
-        return all(isinstance(size, int) for size in self.shape)
+        return Expr not in map(type, self.shape)
 
 
 def checked_type(type: TensorType) -> TensorType:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from . import sizes
 from .builtin import FUSION, IF, PARAMETER, SCAN, SET_PARAMETER, WHILE, YIELD, check_condition
 from .bulk import in_bulk
-from .core import Block, Contents, Op, Value, leaves
+from .core import Block, Contents, Op, Value
 from .errors import IrtoolError
 from .opdef import Builder, Family, SymbolSupply, detached, infer
 from .program import Program
@@ -17,6 +17,7 @@ from .types import TensorType
 # What a type rule raises on an argument of the wrong kind, such as a string for an axis.
 MALFORMED = (TypeError, AttributeError, ValueError, IndexError, KeyError, ArithmeticError)
 _FUSIBLE = frozenset(Family) - {Family.COMPOSITE, Family.COLLECTIVE, Family.OPAQUE, Family.SIZES, Family.BUILTIN}
+_REGIONS = {IF: 2, WHILE: 1, SCAN: 1, FUSION: 1}
 _UNUSED_SYMBOLS = 10**9
 
 
@@ -33,26 +34,25 @@ def verify(program: Program) -> None:
                 known.add(size.text)
             elif not isinstance(size, int) or size < 0:
                 raise IrtoolError(f"the input '{value.name}' has the size {size}; use a number or a name such as n")
-    _verify_block(program.body, set(), known, set(), set(program.body.walk()))
-    _check_parameters(program.body)
+    ops = list(program.body.walk())
+    _verify_block(program.body, set(), known, set(), set(ops))
+    _check_parameters(program.body, ops)
     if not len(set(program.output_names)) == len(program.output_names) == len(program.body.outputs):
         raise IrtoolError(f"the program yields {len(program.body.outputs)} values, and each needs a name of its own")
 
 
-def _check_parameters(body: Block) -> None:
+def _check_parameters(body: Block, ops: Sequence[Op]) -> None:
     types: dict[str, TensorType] = {}
     written = set()
-    for op in body.walk():
+    for op in ops:
         if op.definition is SET_PARAMETER:
             if op.block is not body or op["name"] in written:
                 raise IrtoolError(f"the parameter '{op['name']}' is set twice, or inside a region", op.location)
             written.add(op["name"])
         if op.definition in (PARAMETER, SET_PARAMETER):
             (value,) = op.results or op.operands
-            if types.setdefault(op["name"], value.type) != value.type:
-                raise IrtoolError(
-                    f"the parameter '{op['name']}' is both {types[op['name']]} and {value.type}", op.location
-                )
+            if (first := types.setdefault(op["name"], value.type)) is not value.type and first != value.type:
+                raise IrtoolError(f"the parameter '{op['name']}' is both {first} and {value.type}", op.location)
 
 
 def _verify_block(block: Block, visible: set[Value], known: set[str], defined: set[str], present: set[Op]) -> None:
@@ -68,9 +68,9 @@ def _verify_block(block: Block, visible: set[Value], known: set[str], defined: s
                 if op not in operand.users:
                     raise IrtoolError(f"{op.name} is missing from the users of {operand}")
             for result in op.results:
-                if result.op is not op or not all(u in present and result in u.operands for u in result.users):
+                if result.op is not op or [u for u in result.users if u not in present or result not in u.operands]:
                     raise IrtoolError(f"{result} of {op.name} has a user that is not in the program")
-            _check_known(op, leaves(tuple(op.arguments.values())), known)
+            _check_known(op, op.arguments.values(), known)
             for each in op.symbols:
                 if each.text in defined:
                     raise IrtoolError(f"{op.name} defines {each.text} a second time")
@@ -91,10 +91,13 @@ def _verify_block(block: Block, visible: set[Value], known: set[str], defined: s
 
 
 def _check_known(op: Op, items: Iterable[object], known: set[str]) -> None:
-    for item in [item for item in items if type(item) is Expr and item.text not in known]:
-        for each in sizes.symbols(item):
-            if each.text not in known:
-                raise IrtoolError(f"{op.name} uses the size {each.text}, which nothing defines")
+    for item in items:
+        if type(item) is tuple:
+            _check_known(op, item, known)
+        elif type(item) is Expr and item.text not in known:
+            for each in sizes.symbols(item):
+                if each.text not in known:
+                    raise IrtoolError(f"{op.name} uses the size {each.text}, which nothing defines")
 
 
 def check_op(op: Op) -> Sequence[Contents | None]:
@@ -115,7 +118,7 @@ def check_op(op: Op) -> Sequence[Contents | None]:
 
 
 def _check_builtin(op: Op) -> None:
-    if len(op.regions) != {IF: 2, WHILE: 1, SCAN: 1, FUSION: 1}.get(op.definition, 0):
+    if len(op.regions) != _REGIONS.get(op.definition, 0):
         raise IrtoolError(f"{op.name} has the wrong number of regions")
     if op.definition is PARAMETER:
         if not isinstance(op["name"], str) or not op.result.type.is_static:

@@ -1,6 +1,8 @@
 """A legacy program as plain records, read from the bytes of a model file."""
 
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import attrs
 from google.protobuf.message import DecodeError
@@ -8,7 +10,7 @@ from google.protobuf.message import DecodeError
 from ..ir.errors import IrtoolError
 from ..ir.types import DType
 from .foreign import EXPORT_ADVICE, foreign_kind
-from .schema import ProgramDesc
+from .schema import Attr, ShallowProgram, VarType
 
 DENSE, ARRAY = 7, 13
 # Kinds of variable that are persistable but hold no weight: feed, fetch, reader and raw.
@@ -23,6 +25,8 @@ _FIELDS = (
     "i", "f", "s", "ints", "floats", "strings", "b", "bools", "block_idx", "l", "blocks_idx", "longs", "float64s",
     "var_name", "vars_name", "float64", "scalar", "scalars",
 )  # fmt: skip
+_VariableType = tuple[int, int, tuple[int, ...], int]
+_REFERENCES = (_FIELDS.index("var_name"), _FIELDS.index("vars_name"))
 
 
 @attrs.frozen
@@ -32,8 +36,27 @@ class VariableRef:
     name: str
 
 
-@attrs.frozen
-class VarDesc:
+class Attribute:
+    """Its value is decoded when it is first asked for, so a call stack never is."""
+
+    def __init__(self, encoded: bytes) -> None:
+        self._message = Attr.FromString(encoded)
+        self.name: str = self._message.name.decode()
+        self.names_variables = self._message.type in _REFERENCES
+
+    @functools.cached_property
+    def value(self) -> Any:
+        if self._message.type not in range(len(_FIELDS)):
+            raise IrtoolError(f"the attribute {self.name} has the unknown type {self._message.type}")
+        field = _FIELDS[self._message.type]
+        value = getattr(self._message, field)
+        if isinstance(value, bytes | int | float) or field == "scalar":
+            return _decode_item(field, value)
+        return tuple(_decode_item(field, item) for item in value)
+
+
+# These two are made for every variable and op, and a named tuple is the quickest record to make.
+class VarDesc(NamedTuple):
     name: str
     kind: int
     persistable: bool
@@ -50,14 +73,11 @@ class VarDesc:
         return self.persistable and self.kind not in _NOT_STORED
 
 
-@attrs.frozen
-class OpDesc:
-    """`attributes` are still encoded; `decode_attribute` reads one."""
-
+class OpDesc(NamedTuple):
     type: str
     inputs: dict[str, list[str]]
     outputs: dict[str, list[str]]
-    attributes: dict[str, Any]
+    attributes: dict[str, Attribute]
 
 
 @attrs.frozen
@@ -70,9 +90,10 @@ def read_program(data: bytes) -> list[BlockDesc]:
     if not data:
         raise IrtoolError("the file is empty")
     try:
-        blocks = ProgramDesc.FromString(data).blocks
+        blocks = ShallowProgram.FromString(data).blocks
         if blocks and all(block.HasField("parent_idx") and block.idx == at for at, block in enumerate(blocks)):
-            return [_block(block) for block in blocks]
+            attribute, type = functools.cache(Attribute), functools.cache(_variable_type)
+            return [_block(block, attribute, type) for block in blocks]
     except (DecodeError, UnicodeDecodeError):
         pass
     if (kind := foreign_kind(data)) is not None:
@@ -102,16 +123,6 @@ def encode_attribute(attribute: Any, field: str, value: Any) -> None:
         setattr(attribute, field, value.encode() if isinstance(value, str) else value)
 
 
-def decode_attribute(attribute: Any) -> Any:
-    if attribute.type not in range(len(_FIELDS)):
-        raise IrtoolError(f"the attribute {attribute.name.decode()} has the unknown type {attribute.type}")
-    field = _FIELDS[attribute.type]
-    value = getattr(attribute, field)
-    if isinstance(value, bytes | int | float) or field == "scalar":
-        return _decode_item(field, value)
-    return tuple(_decode_item(field, item) for item in value)
-
-
 def _decode_item(field: str, item: Any) -> Any:
     if field.startswith("scalar"):
         if item.type not in (1, 2, 3):
@@ -123,20 +134,25 @@ def _decode_item(field: str, item: Any) -> Any:
     return item
 
 
-def _block(block: Any) -> BlockDesc:
+def _variable_type(encoded: bytes) -> _VariableType:
+    type = VarType.FromString(encoded)
+    return type.kind, type.lod_tensor.tensor.data_type, tuple(type.lod_tensor.tensor.dims), type.lod_tensor.lod_level
+
+
+def _block(block: Any, attribute: Callable[[bytes], Attribute], type: Callable[[bytes], _VariableType]) -> BlockDesc:
     variables = {}
     for variable in block.vars:
-        name, kind = variable.name.decode(), variable.type
-        tensor = kind.lod_tensor.tensor
-        variables[name] = VarDesc(
-            name, kind.kind, variable.persistable, tensor.data_type, tuple(tensor.dims), kind.lod_tensor.lod_level
-        )
+        name, (kind, data_type, dims, lod_level) = variable.name.decode(), type(variable.type)
+        variables[name] = VarDesc(name, kind, variable.persistable, data_type, dims, lod_level)
     ops = [
-        OpDesc(op.type.decode(), _slots(op.inputs), _slots(op.outputs), {each.name.decode(): each for each in op.attrs})
+        OpDesc(
+            op.type.decode(), _slots(op.inputs), _slots(op.outputs), {x.name: x for x in map(attribute, op.attrs[:])}
+        )
         for op in block.ops
     ]
     return BlockDesc(variables, ops)
 
 
 def _slots(slots: Any) -> dict[str, list[str]]:
-    return {slot.parameter.decode(): [name.decode() for name in slot.arguments] for slot in slots}
+    # A slice copies a repeated field in one call, which is quicker than iterating over it.
+    return {slot.parameter.decode(): list(map(bytes.decode, slot.arguments[:])) for slot in slots[:]}

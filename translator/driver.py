@@ -15,7 +15,7 @@ from ..ir.program import Program
 from ..ir.sizes import Size, symbol
 from ..ir.types import DType, TensorType
 from . import rules  # noqa: F401 (fills RULES)
-from .desc import ARRAY, BlockDesc, VarDesc, decode_attribute, dtype_of
+from .desc import ARRAY, BlockDesc, VarDesc, dtype_of
 from .gradients import backward_blocks, find_rule
 from .scope import INTERFACE, RootScope, dense
 from .variables import LodTensor, lod_names
@@ -71,8 +71,8 @@ def _store_persistables(scope: RootScope, is_step: bool, is_startup: bool) -> No
     """An inference model often marks its results persistable. Only what a later run would read matters there."""
     if SEED in scope.parameters:
         scope.write(SEED, pd.fold_in(scope.read(SEED), 0))
-    for name, variable in scope.block.variables.items():
-        if is_startup and variable.is_stored and name not in scope.written and min(variable.dims, default=1) > 0:
+    for name, variable in scope.block.variables.items() if is_startup else ():
+        if variable.is_stored and name not in scope.written and min(variable.dims, default=1) > 0:
             scope.parameter(variable)  # something else must supply it
     for name, content in scope.written.items():
         old = scope.parameters.get(name)
@@ -121,7 +121,7 @@ def _interface(block: BlockDesc, type: str) -> list[str]:
     for op in block.ops:
         if op.type == type:
             names = op.outputs.get("Out") if type == "feed" else op.inputs.get("X")
-            column = decode_attribute(op.attributes["col"]) if "col" in op.attributes else None
+            column = op.attributes["col"].value if "col" in op.attributes else None
             if not names or not isinstance(column, int):
                 raise IrtoolError(f"a {type} op lacks its variable or its column")
             found.append((column, names[0]))

@@ -14,7 +14,7 @@ from ..ir.core import Op, Value
 from ..ir.errors import IrtoolError
 from ..ir.names import gradient_of
 from ..ir.opdef import current_builder
-from .desc import BlockDesc, OpDesc, decode_attribute
+from .desc import BlockDesc, OpDesc
 from .legacy_op import RULES, LegacyOp, Outputs, Rule
 from .stacks import Stack
 from .variables import Content, ListedArray, LodTensor, Maybe, StackedArray, Unset
@@ -47,7 +47,7 @@ def backward_blocks(blocks: Sequence[BlockDesc]) -> set[int]:
     found: set[int] = set()
     for index, block in enumerate(blocks):
         owners = (op for op in block.ops if "sub_block" in op.attributes and (index in found or forward_type(op.type)))
-        found.update(decode_attribute(op.attributes["sub_block"]) for op in owners)
+        found.update(op.attributes["sub_block"].value for op in owners)
     return found
 
 

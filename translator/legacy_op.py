@@ -16,7 +16,7 @@ from ..ir.errors import IrtoolError
 from ..ir.opdef import OpDef
 from ..ir.prim import Ints
 from ..ir.types import DType
-from .desc import OpDesc, VariableRef, decode_attribute, dtype_of
+from .desc import OpDesc, dtype_of
 from .variables import Content, LodTensor, TensorArray
 
 if TYPE_CHECKING:
@@ -76,8 +76,9 @@ class LegacyOp:
         return self.read_slots[slot]
 
     def tensor(self, slot: str) -> LodTensor:
-        self.name(slot)
-        return self.tensors(slot)[0]
+        if slot not in self.read_slots or len(self.read_slots[slot]) != 1:
+            self.read_slots[slot] = [self.scope.tensor(self.name(slot))]
+        return self.read_slots[slot][0]
 
     def array(self, slot: str) -> TensorArray:
         return self.scope.array(self.name(slot))
@@ -95,7 +96,7 @@ class LegacyOp:
 
     def with_shared_lod(self, result: Value) -> LodTensor:
         """Paddle's ShareLoD: a result with a row for each row of the main input is divided as that is."""
-        main = next((self.read_slots[slot][0] for slot in _MAIN_INPUTS if self.read_slots.get(slot)), None)
+        main = next(filter(None, map(self.read_slots.get, _MAIN_INPUTS)), [None])[0]
         if main is None or not main.levels or not result.rank or not main.data.rank:
             return LodTensor(result)
         # An op that requires its operands to have equal rows may name their number after any of them.
@@ -121,14 +122,15 @@ class LegacyOp:
     def attr(self, name: str, default: Any = _REQUIRED) -> Any:
         """The attribute's value. One that names variables gives their values."""
         self._seen_attributes.add(name)
-        if name not in self.desc.attributes:
+        if (attribute := self.desc.attributes.get(name)) is None:
             if default is _REQUIRED:
                 raise IrtoolError(f"the attribute {name} is missing")
             return default
-        value = decode_attribute(self.desc.attributes[name])
         if isinstance(default, bool):
-            return bool(value)  # some writers stored flags as integers
-        return map_leaves(value, lambda item: self.scope.read(item.name) if isinstance(item, VariableRef) else item)
+            return bool(attribute.value)  # some writers stored flags as integers
+        if attribute.names_variables:
+            return map_leaves(attribute.value, lambda variable: self.scope.read(variable.name))
+        return attribute.value
 
     def attrs_for(self, definition: OpDef[..., Any], *names: str) -> dict[str, Any]:
         """Attributes that have the names and the defaults of these parameters of a `pd` op."""
@@ -169,7 +171,7 @@ class LegacyOp:
         for name in sorted(self.desc.attributes.keys() - self._seen_attributes - _HARMLESS):
             if _RECORDED_RANGE.fullmatch(name):
                 continue
-            value = decode_attribute(self.desc.attributes[name])
+            value = self.desc.attributes[name].value
             if value or not _FUSED_WORK.fullmatch(name):
                 raise IrtoolError(f"the attribute {name}={value} is not supported")
 
@@ -211,6 +213,7 @@ class Spelling:
 
 
 SPELLINGS: dict[OpDef[..., Any], Spelling] = {}
+_READERS = {"?": LegacyOp.optional, "*": LegacyOp.inputs}
 
 
 def rename(
@@ -234,8 +237,7 @@ def rename(
     @rule(*types.split(), unused=unused)
     def build(op: LegacyOp) -> Outputs:
         op.ignore(*ignore)
-        readers = {"?": op.optional, "*": op.inputs}
-        operands = [readers[slot[-1]](slot[:-1]) if slot[-1] in readers else op[slot] for slot in slots]
+        operands = [_READERS[slot[-1]](op, slot[:-1]) if slot[-1] in _READERS else op[slot] for slot in slots]
         rest = definition.parameters[len(slots) :]
         values = {name: op.attr(attributes.get(name, name), definition.defaults.get(name, _REQUIRED)) for name in rest}
         results = definition(*operands, **values)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ..ir.errors import IrtoolError
 from ..ir.limits import MOST_NESTED_BLOCKS, MOST_NESTED_LOOPS, MOST_OPS, check_limit
-from .desc import BlockDesc, decode_attribute
+from .desc import BlockDesc
 
 _LOOPS = ("while", "recurrent")
 
@@ -18,7 +18,7 @@ def check_nesting(blocks: Sequence[BlockDesc]) -> None:
         check_limit(len(path) - 1, MOST_NESTED_BLOCKS, "the program", "nested blocks or more")
         ops, depth, loops = len(blocks[path[-1]].ops), 0, 0
         for op in (op for op in blocks[path[-1]].ops if "sub_block" in op.attributes):
-            index = decode_attribute(op.attributes["sub_block"])
+            index = op.attributes["sub_block"].value
             if not isinstance(index, int) or not 0 <= index < len(blocks):
                 raise IrtoolError(f"a {op.type} op of block {path[-1]} runs block {index}, which does not exist")
             if index in path:

@@ -23,6 +23,11 @@ _MESSAGES = {
     "VarType": "1 kind int32, 3 lod_tensor LoDTensorDesc",
     "LoDTensorDesc": "1 tensor TensorDesc, 2 lod_level int32",
     "TensorDesc": "1 data_type int32, 2 dims int64*",
+    # The same bytes with attributes and types left encoded. Most are repeated, and a reader decodes each only once.
+    "ShallowProgram": "1 blocks ShallowBlock*",
+    "ShallowBlock": "1 idx int32, 2 parent_idx int32, 3 vars ShallowVar*, 4 ops ShallowOp*",
+    "ShallowOp": "1 inputs Slot*, 2 outputs Slot*, 3 type bytes, 4 attrs bytes*",
+    "ShallowVar": "1 name bytes, 2 type bytes, 3 persistable bool",
 }
 
 
@@ -45,5 +50,12 @@ def _declare() -> descriptor_pool.DescriptorPool:
 
 
 _POOL = _declare()
-ProgramDesc: Any = message_factory.GetMessageClass(_POOL.FindMessageTypeByName("ProgramDesc"))
-TensorDesc: Any = message_factory.GetMessageClass(_POOL.FindMessageTypeByName("TensorDesc"))
+
+
+def _message(name: str) -> Any:
+    return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(name))
+
+
+ProgramDesc, ShallowProgram, Attr, VarType, TensorDesc = map(
+    _message, ("ProgramDesc", "ShallowProgram", "Attr", "VarType", "TensorDesc")
+)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterator, Mapping, Sequence
+import functools
+from collections.abc import Mapping, Sequence
 
 from ..ir import pd
 from ..ir.builtin import PARAMETER
@@ -38,23 +39,22 @@ class Scope:
         self.consulted: set[str] = set()
         self.aliases: list[set[str]] = []
 
-    @property
+    @functools.cached_property
     def block(self) -> BlockDesc:
         return self.root.blocks[self.index]
 
-    def outwards(self) -> Iterator[Scope]:
-        yield self
-        if self.parent is not None:
-            yield from self.parent.outwards()
+    @functools.cached_property
+    def outwards(self) -> tuple[Scope, ...]:
+        return (self, *self.parent.outwards) if self.parent is not None else (self,)
 
     def declared(self, name: str) -> VarDesc:
-        for scope in self.outwards():
-            if name in scope.block.variables:
-                return scope.block.variables[name]
+        for scope in self.outwards:
+            if (variable := scope.block.variables.get(name)) is not None:
+                return variable
         raise IrtoolError(f"the variable '{name}' is not declared")
 
     def content(self, name: str) -> Content:
-        for scope in self.outwards():
+        for scope in self.outwards:
             scope.consulted.add(name)
             if name in scope.written:
                 return scope.written[name]
@@ -88,7 +88,7 @@ class Scope:
 
     def write(self, name: str, content: Content | Value) -> None:
         content = LodTensor(content) if isinstance(content, Value) else content
-        for alias in sorted(self._sharing(name) - {name}):
+        for alias in self._aliases_of(name):
             old = self.content(alias)
             # Paddle writes in place if the new value fits, and otherwise it may or may not.
             fits = isinstance(old, LodTensor) and isinstance(content, LodTensor) and old.data.type == content.data.type
@@ -98,11 +98,12 @@ class Scope:
     def _store(self, name: str, content: Content) -> None:
         self.written[name] = content
 
-    def _sharing(self, name: str) -> set[str]:
+    def _aliases_of(self, name: str) -> list[str]:
         names = {name}
-        for pair in (pair for scope in reversed(list(self.outwards())) for pair in scope.aliases):
-            names |= pair if pair & names else set()
-        return names
+        for scope in reversed(self.outwards):
+            for pair in scope.aliases:
+                names |= pair if pair & names else set()
+        return sorted(names - {name}) if len(names) > 1 else []
 
     def draft(self, given: Mapping[str, Content] | None = None) -> Scope:
         """A scope in which to try out writes, starting from `given`."""
@@ -147,15 +148,15 @@ class Scope:
         return rule
 
     def _run(self, desc: OpDesc, index: int) -> None:
-        current_builder().location = Location(self.index, index, desc.type)
+        builder = current_builder()
+        builder.location = Location(self.index, index, desc.type)
         rule, op = self._rule(desc), LegacyOp(desc, self)
         slots = {slot: names for slot, names in desc.outputs.items() if slot not in rule.kept and names}
-        written = tuple(name for slot, names in slots.items() if slot not in rule.unused for name in names)
-        current_builder().location = Location(self.index, index, desc.type, written)
+        written = tuple([name for slot, names in slots.items() if slot not in rule.unused for name in names])
+        builder.location = Location(self.index, index, desc.type, written)
         is_reversed = self is self.root and desc.type in self.root.reversed_types
         before = self._contents(desc.inputs) if is_reversed else {}
-        created = current_builder().created
-        first = len(created)
+        first = len(builder.created)
         try:
             outputs = rule.build(op)
         except MALFORMED as error:
@@ -164,8 +165,9 @@ class Scope:
         for slot, names in slots.items():
             if outputs.get(slot, ()) is None:
                 continue
-            unused = Unset(f"is the {slot} output of {desc.type}, which irtool does not compute")
-            results = [unused] * len(names) if slot in rule.unused else as_tuple(outputs.get(slot))
+            results = (
+                (_uncomputed(slot, desc.type),) * len(names) if slot in rule.unused else as_tuple(outputs.get(slot))
+            )
             if len(results) != len(names):
                 raise IrtoolError(f"the output {slot} has {len(names)} variables, but the op gives {len(results)}")
             contents = [
@@ -177,7 +179,7 @@ class Scope:
                     self.write(name, content)
         if is_reversed:
             after = self._contents({slot: names for slot, names in desc.outputs.items() if names})
-            forward = Forward(desc, before, after, created[first:])
+            forward = Forward(desc, before, after, builder.created[first:])
             for name in (name for names in (desc.inputs | desc.outputs).values() for name in names):
                 self.root.mentions[name].append(forward)
 
@@ -219,12 +221,23 @@ class RootScope(Scope):
     def parameter(self, variable: VarDesc) -> Content:
         """A weight is read in block 0, whichever block first asks for it."""
         name = variable.name
-        if name not in self._stored and min(variable.dims, default=0) < 0:
+        if name not in self._stored and min(variable.dims or [0]) < 0:
             raise IrtoolError(f"the shape of '{name}' is known only from the weights, and none were found")
-        type = self._stored.get(name) or TensorType(dtype_of(dense(variable).data_type), variable.dims)
-        self.parameters[name] = self._builder.add(PARAMETER, PARAMETER.bind([name], {}), [type]).result
+        type = self._stored.get(name) or _tensor_type(dense(variable).data_type, variable.dims)
+        self.parameters[name] = self._builder.add(PARAMETER, {"name": name} | PARAMETER.defaults, [type]).result
         self.write(name, self.parameters[name])
         return self.written[name]
+
+
+@functools.lru_cache(maxsize=1024)
+def _tensor_type(code: int, dims: tuple[int, ...]) -> TensorType:
+    """Equal types are then one object, which is hashed once and compared by identity."""
+    return TensorType(dtype_of(code), dims)
+
+
+@functools.cache
+def _uncomputed(slot: str, type: str) -> Unset:
+    return Unset(f"is the {slot} output of {type}, which irtool does not compute")
 
 
 def dense(variable: VarDesc) -> VarDesc:

@@ -1,15 +1,17 @@
 """Translating ResNet-50, beside Paddle 3.3.1: as whole processes, and from bytes to verified IR in one process."""
 
 import compileall
-import statistics
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import numpy as np
+
 from .models import PROGRAMS
 
 _MODEL = str(PROGRAMS / "resnet50.pdmodel")
+_ROUNDS = 15  # the two take turns, so that a machine whose speed drifts slows both
 _PADDLE = """
 import sys, timeit, paddle
 data = open(sys.argv[1], "rb").read()
@@ -32,16 +34,18 @@ def run(paddle3: str) -> None:
         [str(Path(sys.executable).with_name("irtool")), "translate", _MODEL],
         [paddle3, "-c", f"{_PADDLE}print(translate())", _MODEL],
     )
-    rounds = [[_seconds(command) for command in commands] for _ in range(9)]
-    ours, theirs = (statistics.median(times) for times in zip(*rounds))
+    rounds = [[_seconds(command) for command in commands] for _ in range(_ROUNDS)]
+    ours, theirs = np.median(rounds, axis=0)
     print(f"whole process: {ours:.3f} s, Paddle 3.3.1 {theirs:.3f} s: {theirs / ours:.1f} times faster")
     scripts = (sys.executable, _IRTOOL), (paddle3, _PADDLE)
-    outputs = (
-        subprocess.check_output([python, "-c", script + _TIMED, _MODEL], stderr=subprocess.DEVNULL)
-        for python, script in scripts
-    )
-    for label, a, b in zip(("first", "median"), *(map(float, output.split()) for output in outputs)):
+    timings = [[_timings(*script) for script in scripts] for _ in range(_ROUNDS)]
+    for label, (a, b) in zip(("first", "later"), np.median(timings, axis=0).T):
         print(f"in process, {label} call: {a * 1e3:.1f} ms, Paddle 3.3.1 {b * 1e3:.1f} ms: {a / b:.1f} times as long")
+
+
+def _timings(python: str, script: str) -> list[float]:
+    output = subprocess.check_output([python, "-c", script + _TIMED, _MODEL], stderr=subprocess.DEVNULL)
+    return list(map(float, output.split()))
 
 
 def _seconds(command: list[str]) -> float:

@@ -17,7 +17,7 @@ from .ir.builtin import PARAMETER, YIELD
 from .ir.names import SEED
 from .ir.sizes import symbol
 from .ir.verifier import MALFORMED
-from .translator.desc import DENSE, OpDesc, VarDesc, decode_attribute, dtype_of, read_program
+from .translator.desc import DENSE, OpDesc, VarDesc, dtype_of, read_program
 from .translator.driver import fed_names, fetched_names, unsupported_types
 from .translator.pir import reader as pir
 from .translator.pir.encoding import Json, decode_type
@@ -153,7 +153,7 @@ def _legacy_node(op: OpDesc, variables: Mapping[str, VarDesc]) -> Node:
     labels: dict[object, str] = {name: f"{name}: {_declared(variables.get(name)) or '?'}" for name in writes}
     block = None
     with contextlib.suppress(KeyError, IrtoolError):
-        block = decode_attribute(op.attributes["sub_block"])
+        block = op.attributes["sub_block"].value
     return Node(op.type, reads, labels, [block] if isinstance(block, int) else [])
 
 

@@ -133,7 +133,7 @@ class _Cells(Scope):
         self.written, self.consulted, self.aliases = dict(self._given), set(), []
 
     def content(self, name: str) -> Content:
-        for scope in self.outwards():
+        for scope in self.outwards:
             scope.consulted.add(name)
             if name in scope.written:
                 return scope.written[name]
