@@ -61,6 +61,22 @@ def replay(block: Block, *arguments: Value, loop: Op | None = None) -> list[Valu
     return rebuilder.block(block, *arguments)
 
 
+def data_read(ops: Sequence[Op], results: Sequence[Value]) -> set[Value]:
+    """The values from outside `ops` whose elements, and not only whose shapes, these of their results depend on."""
+    made = {result for op in ops for result in op.results}
+    rebuilder = Rebuilder(None, keep_names=False)
+    stand_ins = {x: Value(x.type, contents=x.contents) for op in ops for x in op.reads() if x not in made}
+    rebuilder.values.update(stand_ins)
+    with Builder(scratch := Block(), SymbolSupply(current_builder().symbols.count), inline=True):
+        for op in ops:
+            rebuilder.copy(op)
+    needed = set(map(rebuilder.translate, results))
+    for op in reversed(list(scratch)):
+        if not needed.isdisjoint(op.results):
+            needed.update(op.reads())
+    return {x for x, stand_in in stand_ins.items() if stand_in in needed}
+
+
 def pin(program: Program, shapes: Mapping[str, Sequence[int]]) -> Program:
     """A copy in which these inputs have these shapes."""
     bind_inputs(program, shapes := {name: tuple(map(int, shape)) for name, shape in shapes.items()})

@@ -83,3 +83,37 @@ def test_the_first_backward_op_is_aggregated_too(has_backward):
     x, dy, dz = np.arange(18, dtype="float32").reshape(3, 2, 3)
     results = Trainer(program.load(), fetch=["x@GRAD"]).step({"x": x, "y@GRAD": dy, "z@GRAD": dz})
     np.testing.assert_array_equal(results["x@GRAD"], 2 * dy + 4 * dz)
+
+
+def overwriting(type, victim):
+    """`victim` is overwritten between an op and its backward op, which gives the gradient of x alone."""
+    program, inputs = LegacyProgram(), {"X": "a"} | ({"Y": "b"} if type in BINARY else {})
+    program.declare("x", "float32", [3])
+    program.add("scale", {"X": "x"}, {"Out": "a"}, scale=1.0)
+    program.add("scale", {"X": "x"}, {"Out": "b"}, scale=2.0)
+    program.add(type, inputs, {"Out": "y"})
+    program.add("scale", {"X": "x"}, {"Out": victim}, scale=5.0)
+    program.add("fill_any_like", {"X": "y"}, {"Out": "y@GRAD"}, value=1.0)
+    kept = {"Out": "y"} if type == "tanh" else inputs
+    program.add(f"{type}_grad", kept | {"Out@GRAD": "y@GRAD"}, {"X@GRAD": "a@GRAD"})
+    program.add("fetch", {"X": "a@GRAD"}, {}, col=0)
+    return program
+
+
+@pytest.mark.parametrize(("type", "victim"), [("sin", "a"), ("tanh", "y"), ("elementwise_mul", "b")])
+def test_overwriting_what_a_gradient_needs_is_refused(type, victim):
+    with pytest.raises(irtool.IrtoolError, match=f"{type}_grad.*needs '{victim}', which a later op has overwritten"):
+        overwriting(type, victim).load()
+
+
+@pytest.mark.parametrize(
+    ("type", "victim", "derivative"),
+    [
+        ("tanh", "a", lambda x: 1 - np.tanh(x) ** 2),
+        ("elementwise_add", "b", np.ones_like),
+        ("elementwise_mul", "a", lambda x: 2 * x),
+    ],
+)
+def test_overwriting_what_a_gradient_does_not_need_is_harmless(type, victim, derivative):
+    x = np.array([0.5, -1, 2], "float32")
+    assert_same(irtool.build(overwriting(type, victim).load())({"x": x}), {"a@GRAD": derivative(x)})

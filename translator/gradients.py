@@ -12,12 +12,13 @@ from ..ir import pd
 from ..ir.autodiff import backpropagate, resized_like, zeros_like
 from ..ir.core import Op, Value
 from ..ir.errors import IrtoolError
-from ..ir.names import gradient_of
+from ..ir.names import gradient_name, gradient_of
 from ..ir.opdef import current_builder
+from ..ir.rebuild import data_read
 from .desc import BlockDesc, OpDesc
 from .legacy_op import RULES, LegacyOp, Outputs, Rule
 from .stacks import Stack
-from .variables import Content, ListedArray, LodTensor, Maybe, StackedArray, Unset
+from .variables import Content, ListedArray, LodTensor, Maybe, StackedArray, Unset, is_same
 
 EMPTY = "@EMPTY@"
 _IRREGULAR = {"cross_entropy_grad2": "cross_entropy2"}
@@ -71,8 +72,26 @@ def reverse(op: LegacyOp) -> Outputs:
     wanted = [value for xs in slots.values() for x in xs for value in _tensors(x)]
     constants = _constants(op.scope.root.blocks) if "sub_block" in desc.attributes else frozenset()
     found = backpropagate([*forward.ops, *created[first:]], seeds, wanted, constants=constants)
+    if "sub_block" not in desc.attributes:
+        _refuse_overwritten(op, forward, created[first:], [found[x] for x in wanted if x in found])
     _rewind_counters(op, forward)
     return {slot: [_gradient(x, found) for x in xs] for slot, xs in slots.items()}
+
+
+def _refuse_overwritten(op: LegacyOp, forward: Forward, built: Sequence[Op], gradients: Sequence[Value]) -> None:
+    """Paddle's backward op reads what a variable holds by now, which spoils the gradient unless only shapes matter."""
+    for slot, names in op.desc.inputs.items():
+        if slot in forward.outputs and gradient_name(slot) not in op.desc.inputs:
+            continue  # state, such as the running mean of a batch norm that is used twice
+        for name, seen in zip(names, forward.outputs.get(slot) or forward.inputs.get(slot, ())):
+            if not isinstance(seen, LodTensor) or is_same(seen, op.scope.content(name)):
+                continue
+            # A derivative here computes the forward op's output again, from its inputs.
+            sources = [x for xs in forward.inputs.values() for x in xs] if slot in forward.outputs else [seen]
+            if not data_read(built, gradients).isdisjoint(value for x in sources for value in _tensors(x)):
+                raise IrtoolError(
+                    f"the gradient needs '{name}', which a later op has overwritten; give that op an output of its own"
+                )
 
 
 def _tensors(content: Content) -> list[Value]:
