@@ -85,3 +85,11 @@ def test_a_deep_product_splits_only_while_it_has_few_tiles(driver, rows):
         assert_same(model(feeds), {"y": np.tanh(feeds["x"] @ feeds["w"].T * 0.05)})
     (kernel,) = kernels_of(program)[1]
     assert (kernel.parts((1, rows, 20, 530), kernel.candidates[0]) > 1) == (rows < 100)
+
+
+def test_a_small_product_is_not_spilled_to_save_registers(tmp_path):
+    """Left to itself, the ptxas of Triton 3.9 spills this kernel at 40 registers."""
+    feeds = {name: np.zeros(shape, "float32") for name, shape in {"x": (12, 5), "w": (7, 5), "b": (7,)}.items()}
+    program = program_of(lambda x, w, b: pd.matmul(x, w, transpose_y=True) + b, feeds)
+    (kernel,) = irtool.compile(program, tmp_path)["kernels"]
+    assert kernel["spill_bytes"] == 0

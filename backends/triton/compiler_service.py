@@ -19,6 +19,7 @@ from .jit import jit_function
 from .kernel import Kernel, Tiles
 
 _POINTEES = {DType.bool: "u8", DType.f16: "fp16", DType.f32: "fp32", DType.f64: "fp64"}
+_REGISTERS_PER_THREAD, _REGISTERS_PER_BLOCK = 255, 65536
 
 
 class Service:
@@ -28,6 +29,10 @@ class Service:
         fitting = []
         for tiles in kernel.candidates:
             binary = _compile(function, kernel, tiles, target)
+            most = min(_REGISTERS_PER_THREAD, _REGISTERS_PER_BLOCK // binary.threads)
+            if binary.spill_bytes and binary.registers < most:
+                # ptxas spills by choice, to fit more blocks on a multiprocessor, unless it is given a budget.
+                binary = _compile(function, kernel, tiles, target, maxnreg=most)
             if binary.shared_bytes <= target.shared_bytes:
                 fitting.append(binary)
                 if not binary.spill_bytes:
@@ -37,13 +42,13 @@ class Service:
         return min(fitting, key=lambda binary: binary.spill_bytes)
 
 
-def _compile(function: Any, kernel: Kernel, tiles: Tiles, target: Target) -> Binary:
+def _compile(function: Any, kernel: Kernel, tiles: Tiles, target: Target, maxnreg: int | None = None) -> Binary:
     types = [f"*{_POINTEES.get(dtype, dtype.name)}" for dtype in kernel.pointers] + ["i32"] * kernel.size_count
     signature = dict(zip(function.arg_names, types + ["constexpr"] * len(tiles.blocks)))
     # Pointers are aligned, and the launcher checks that. Sizes get no hint, so one binary serves them all.
     aligned = {(place,): [["tt.divisibility", POINTER_ALIGNMENT]] for place in range(len(kernel.pointers))}
     # Without fused multiply-adds, pointwise results on a GPU round as they do in NumPy.
-    options = {"num_warps": tiles.warps, "num_stages": tiles.stages, "enable_fp_fusion": False}
+    options = {"num_warps": tiles.warps, "num_stages": tiles.stages, "enable_fp_fusion": False, "maxnreg": maxnreg}
     source = ASTSource(function, signature, dict(zip(kernel.template.block_names, tiles.blocks)), aligned)
     try:
         compiled = triton.compile(source, GPUTarget("cuda", target.capability, 32), options)
