@@ -16,6 +16,7 @@ test: $(BIN)/.ready
 	$(BIN)/python -m pytest -q -n auto
 
 test-long: $(BIN)/.ready
+	EVERY_CASE=1 $(BIN)/python -m pytest -q -n auto tests/test_ops.py
 	HYPOTHESIS_PROFILE=long $(BIN)/python -m pytest -q -n auto tests/test_laws.py
 	$(BIN)/python tools/plant_bugs.py
 	$(BIN)/python tools/fuzz_readers.py

@@ -1,5 +1,7 @@
 """Every legacy op against what Paddle 2.6.2 computed for it."""
 
+import os
+
 import numpy as np
 import pytest
 from recorded import BACKENDS, FIXTURES, assert_close, op_cases
@@ -11,18 +13,23 @@ from irtool.translator.desc import read_program
 from irtool.translator.legacy_op import RULES
 
 CASES, GRADIENTS = op_cases(), op_cases("gradients.npz")
-each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+SAMPLE = CASES[:: 1 if os.environ.get("EVERY_CASE") else 4]
+sampled = pytest.mark.parametrize("case", SAMPLE, ids=lambda case: case.name)
 
 
-@each_case
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 @pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("sizes", ["symbolic", "pinned"])
-def test_matches_paddle(case, backend, sizes):
-    model = irtool.build(case.load(), backend, shapes=case.shapes if sizes == "pinned" else None)
-    assert_close(model(case.inputs), case.expected)
+def test_matches_paddle(case, backend):
+    assert_close(irtool.build(case.load(), backend)(case.inputs), case.expected)
 
 
-@each_case
+@sampled
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_matches_paddle_with_pinned_sizes(case, backend):
+    assert_close(irtool.build(case.load(), backend, shapes=case.shapes)(case.inputs), case.expected)
+
+
+@sampled
 def test_text_reads_back_at_every_stage(case):
     program = case.load()
     assert str(parse(str(program))) == str(program)
