@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from . import sizes
 from .builtin import FUSION, IF, PARAMETER, SCAN, SET_PARAMETER, WHILE, YIELD, check_condition
 from .bulk import in_bulk
-from .core import Block, Contents, Op, Value
+from .core import Block, Contents, Op, Value, leaves
 from .errors import IrtoolError
 from .opdef import Builder, Family, SymbolSupply, detached, infer
 from .program import Program
@@ -51,7 +51,7 @@ def _check_parameters(body: Block, ops: Sequence[Op]) -> None:
             written.add(op["name"])
         if op.definition in (PARAMETER, SET_PARAMETER):
             (value,) = op.results or op.operands
-            if (first := types.setdefault(op["name"], value.type)) is not value.type and first != value.type:
+            if (first := types.setdefault(op["name"], value.type)) != value.type:
                 raise IrtoolError(f"the parameter '{op['name']}' is both {first} and {value.type}", op.location)
 
 
@@ -70,7 +70,7 @@ def _verify_block(block: Block, visible: set[Value], known: set[str], defined: s
             for result in op.results:
                 if result.op is not op or [u for u in result.users if u not in present or result not in u.operands]:
                     raise IrtoolError(f"{result} of {op.name} has a user that is not in the program")
-            _check_known(op, op.arguments.values(), known)
+            _check_known(op, leaves(tuple(op.arguments.values())), known)
             for each in op.symbols:
                 if each.text in defined:
                     raise IrtoolError(f"{op.name} defines {each.text} a second time")
@@ -92,9 +92,7 @@ def _verify_block(block: Block, visible: set[Value], known: set[str], defined: s
 
 def _check_known(op: Op, items: Iterable[object], known: set[str]) -> None:
     for item in items:
-        if type(item) is tuple:
-            _check_known(op, item, known)
-        elif type(item) is Expr and item.text not in known:
+        if type(item) is Expr and item.text not in known:
             for each in sizes.symbols(item):
                 if each.text not in known:
                     raise IrtoolError(f"{op.name} uses the size {each.text}, which nothing defines")

@@ -96,7 +96,7 @@ class LegacyOp:
 
     def with_shared_lod(self, result: Value) -> LodTensor:
         """Paddle's ShareLoD: a result with a row for each row of the main input is divided as that is."""
-        main = next(filter(None, map(self.read_slots.get, _MAIN_INPUTS)), [None])[0]
+        main = next((self.read_slots[slot][0] for slot in _MAIN_INPUTS if self.read_slots.get(slot)), None)
         if main is None or not main.levels or not result.rank or not main.data.rank:
             return LodTensor(result)
         # An op that requires its operands to have equal rows may name their number after any of them.
