@@ -1,16 +1,14 @@
-"""The values recorded from Paddle, and how results are compared with them."""
+"""The values recorded from Paddle, and how results are compared with them. It must import without pytest."""
 
 import collections
 from pathlib import Path
 
 import attrs
 import numpy as np
-import pytest
 
 from irtool.translator.load import load_legacy
 
 FIXTURES = Path(__file__).parent / "fixtures"
-BACKENDS = ["numpy", pytest.param("triton", marks=pytest.mark.triton)]
 MODELS = FIXTURES / "models"
 MODEL_NAMES = sorted(path.parent.name for path in MODELS.glob("*/inputs0.npz"))
 # Relative to the largest expected value. Paddle truncates to float16 where others round.

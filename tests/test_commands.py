@@ -10,7 +10,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from recorded import BACKENDS, MODEL_NAMES, MODELS, assert_close, model_runs, read
+from marks import BACKENDS
+from recorded import MODEL_NAMES, MODELS, assert_close, model_runs, read
 
 import irtool
 from irtool.translator.schema import ProgramDesc

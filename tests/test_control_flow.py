@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from recorded import BACKENDS, assert_close
+from marks import BACKENDS
+from recorded import assert_close
 
 import irtool
 from irtool.ir import DType, Program, TensorType, if_else, parse, pd, prim, scan, symbol, while_loop

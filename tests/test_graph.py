@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from recorded import BACKENDS, FIXTURES, MODELS, model_runs, read
+from marks import BACKENDS
+from recorded import FIXTURES, MODELS, model_runs, read
 from test_training import steps
 
 import irtool

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from recorded import BACKENDS, FIXTURES, read
+from marks import BACKENDS
+from recorded import FIXTURES, read
 
 import irtool
 from irtool.ir import DType, Program, TensorType, prim

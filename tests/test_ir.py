@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from recorded import BACKENDS, FIXTURES, MODELS, assert_close, model_runs
+from marks import BACKENDS
+from recorded import FIXTURES, MODELS, assert_close, model_runs
 
 import irtool
 from irtool.ir import DType, IrtoolError, Program, TensorType, parse, pd, verify

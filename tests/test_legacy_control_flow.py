@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from recorded import BACKENDS, op_cases
+from marks import BACKENDS
+from recorded import op_cases
 
 import irtool
 from irtool.ir import IrtoolError, pd

@@ -4,7 +4,8 @@ import os
 
 import numpy as np
 import pytest
-from recorded import BACKENDS, FIXTURES, assert_close, op_cases
+from marks import BACKENDS
+from recorded import FIXTURES, assert_close, op_cases
 
 import irtool
 from irtool.ir import parse

@@ -6,7 +6,8 @@ import shutil
 import numpy as np
 import pytest
 from exporting import CASES, export
-from recorded import BACKENDS, FIXTURES, MODEL_NAMES, MODELS, assert_close, model_runs, op_cases, read
+from marks import BACKENDS
+from recorded import FIXTURES, MODEL_NAMES, MODELS, assert_close, model_runs, op_cases, read
 
 import irtool
 from irtool._verify import Form, compare, difference, generated_inputs

@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from legacy_programs import LegacyProgram, write_model_with_gap
-from recorded import BACKENDS, MODELS, assert_close, read
+from marks import BACKENDS
+from recorded import MODELS, assert_close, read
 
 import irtool
 from irtool._cli import cli

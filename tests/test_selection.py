@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from recorded import BACKENDS
+from marks import BACKENDS
 
 import irtool
 from irtool.backends.build import triton_model

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from recorded import BACKENDS, FIXTURES, MODELS, read
+from marks import BACKENDS
+from recorded import FIXTURES, MODELS, read
 
 import irtool
 from irtool.backends.build import triton_model

@@ -24,8 +24,9 @@ def link_package(folder: Path) -> None:
 def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         link_package(Path(folder))
-        search_path = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
-        return subprocess.call([sys.executable, *sys.argv[1:]], env=os.environ | {"PYTHONPATH": search_path})
+        # Python would put a script's own folder first, where tools/irtool is only a part of the package.
+        search_path = os.pathsep.join(filter(None, [folder, str(ROOT / "tools"), os.environ.get("PYTHONPATH")]))
+        return subprocess.call([sys.executable, "-P", *sys.argv[1:]], env=os.environ | {"PYTHONPATH": search_path})
 
 
 if __name__ == "__main__":
