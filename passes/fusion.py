@@ -11,8 +11,8 @@ from ..ir.program import Program
 from ..ir.sizes import Expr
 from .grouping import Grouping, group_ops
 from .manager import register_pass
+from .optimise.updates import update_ops
 from .sizing import SizeFacts
-from .updates import update_ops
 
 _BARRIERS = (Family.COMPOSITE, Family.COLLECTIVE, Family.OPAQUE, Family.SIZES, Family.BUILTIN)
 

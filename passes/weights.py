@@ -8,8 +8,8 @@ from ..ir.builtin import PARAMETER, parameter
 from ..ir.lazy import np
 from ..ir.program import Program
 from ..ir.types import Array, TensorType
-from .folding import constant_values, fresh_names
 from .manager import register_pass
+from .optimise.folding import constant_values, fresh_names
 from .rewrite import erase_unused
 
 

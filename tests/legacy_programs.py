@@ -6,7 +6,7 @@ from pathlib import Path
 from recorded import MODELS
 
 from irtool.testing._writer import LegacyProgram
-from irtool.translator.schema import ProgramDesc
+from irtool.translator.files.schema import ProgramDesc
 
 __all__ = ["LegacyProgram", "write_model_with_gap"]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import attrs
 import numpy as np
 
-from irtool.translator.load import load_legacy
+from irtool.translator.legacy.load import load_legacy
 
 FIXTURES = Path(__file__).parent / "fixtures"
 MODELS = FIXTURES / "models"

@@ -14,7 +14,7 @@ from marks import BACKENDS
 from recorded import MODEL_NAMES, MODELS, assert_close, model_runs, read
 
 import irtool
-from irtool.translator.schema import ProgramDesc
+from irtool.translator.files.schema import ProgramDesc
 
 SEGMENTER = MODELS / "segmenter"
 INPUTS, EXPECTED = SEGMENTER / "inputs0.npz", read(SEGMENTER / "expected0.npz")

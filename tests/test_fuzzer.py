@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from recorded import op_cases
 
-from irtool.translator.legacy_op import RULES
-from irtool.translator.schema import ProgramDesc
+from irtool.translator.files.schema import ProgramDesc
+from irtool.translator.legacy.legacy_op import RULES
 
 sys.path.append(str(Path(__file__).parents[1] / "tools"))
 from fuzz_ops import drawn_cases, judge

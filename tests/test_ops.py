@@ -10,8 +10,8 @@ from recorded import FIXTURES, assert_close, op_cases
 import irtool
 from irtool.ir import parse
 from irtool.passes import run_passes
-from irtool.translator.desc import read_program
-from irtool.translator.legacy_op import RULES
+from irtool.translator.files.desc import read_program
+from irtool.translator.legacy.legacy_op import RULES
 
 CASES, GRADIENTS = op_cases(), op_cases("gradients.npz")
 SAMPLE = CASES[:: 1 if os.environ.get("EVERY_CASE") else 4]

@@ -32,7 +32,7 @@ from irtool.ir import (
 from irtool.ir.core import OPS
 from irtool.passes import register_pass, run_passes
 from irtool.passes.manager import PASSES
-from irtool.translator.legacy_op import RULES
+from irtool.translator.legacy.legacy_op import RULES
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "custom_op.py"
 INPUTS, EXPECTED = MODELS / "classifier/inputs0.npz", read(MODELS / "classifier/expected0.npz")

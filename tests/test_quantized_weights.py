@@ -8,7 +8,7 @@ from recorded import assert_close, op_cases
 
 import irtool
 from irtool.ir import IrtoolError
-from irtool.translator.schema import ProgramDesc, TensorDesc
+from irtool.translator.files.schema import ProgramDesc, TensorDesc
 
 CASE = next(case for case in op_cases() if case.name == "quantization.dequantize_linear.1")
 CODES = {"int32": 2, "float32": 5, "int8": 21}

@@ -25,8 +25,8 @@ from source_tree import ROOT
 import irtool
 from irtool.passes import run_passes
 from irtool.training import Sharding, load_state
-from irtool.translator.desc import VarDesc, read_program
-from irtool.translator.weights import index_weights
+from irtool.translator.files.desc import VarDesc, read_program
+from irtool.translator.files.weights import index_weights
 
 _FIXTURES = ROOT / "tests" / "fixtures"
 _SEGMENTER = _FIXTURES / "models" / "segmenter"

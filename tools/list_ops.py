@@ -10,8 +10,8 @@ from unittest import mock
 import numpy as np
 
 from irtool.ir import pd, prim
-from irtool.translator import legacy_op, rules
-from irtool.translator.desc import read_program
+from irtool.translator.files.desc import read_program
+from irtool.translator.legacy import legacy_op, rules
 
 FIXTURES = Path(__file__).resolve().parent.parent / "tests" / "fixtures"
 _NOT_FORWARD = ("backward", "distributed", "optimizers")

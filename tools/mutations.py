@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from random import Random
 from typing import Any
 
-from irtool.translator.schema import ProgramDesc
+from irtool.translator.files.schema import ProgramDesc
 
 _INTEGERS = (0, 1, 2, 3, 7, -1, -2, -9, 64, 1000, 2**20, 2**31 - 1, -(2**31))
 _LONGS = (*_INTEGERS, 2**40, 2**63 - 1, -(2**63))

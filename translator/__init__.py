@@ -1,1 +1,1 @@
-"""Reads Paddle's legacy files and turns their ops into `pd` ops. Internal: use `irtool.load`."""
+"""Reads and writes programs in Paddle's formats and in irtool's. Internal: use `irtool.load` and `irtool.save`."""

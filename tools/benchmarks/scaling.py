@@ -13,8 +13,8 @@ from irtool.ir import parse, verify
 from irtool.ir.bulk import in_bulk
 from irtool.ir.rebuild import rebuild
 from irtool.passes.manager import _expand
-from irtool.translator.load import load_legacy
-from irtool.translator.schema import ProgramDesc
+from irtool.translator.files.schema import ProgramDesc
+from irtool.translator.legacy.load import load_legacy
 
 SIZES = 10_000, 100_000
 

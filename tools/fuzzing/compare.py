@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 import irtool
-from irtool.translator.load import load_legacy
-from irtool.translator.schema import ProgramDesc
+from irtool.translator.files.schema import ProgramDesc
+from irtool.translator.legacy.load import load_legacy
 
 from .cases import Array, Case
 from .oracle import Answer, offsets

@@ -12,7 +12,7 @@ try:
     from ._api import build, compile, load, save, triton_source
     from ._rules import register_rule
     from .ir import IrtoolError, Program
-    from .translator.legacy_op import LegacyOp
+    from .translator.legacy.legacy_op import LegacyOp
 finally:
     if _was_collecting:
         gc.enable()

@@ -8,13 +8,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from ._files import check_outputs, explaining_os_errors, write_files
-from ._storage import PADDLE_FORMATS, ir_files, read_model
 from .ir import IrtoolError, Op, Program
 from .ir.custom import without_custom_composites
 from .ir.names import gradient_of
 from .ir.plugins import load_installed
 from .ir.rebuild import bind_inputs, pin, rebuild
+from .translator.files.disk import check_outputs, explaining_os_errors, write_files
+from .translator.storage import PADDLE_FORMATS, ir_files, read_model
 
 if TYPE_CHECKING:
     from .backends.model import Model
@@ -77,7 +77,7 @@ def write_program(program: Program, path: Path, format: str) -> None:
     if format == "ir":
         write_files(ir_files(program, path), program.sources)
     else:
-        from ._exporting import paddle_files
+        from .translator.exporting import paddle_files
 
         write_files(paddle_files(program, path, format), program.sources)
 
@@ -175,7 +175,7 @@ def select_outputs(program: Program, names: Sequence[str]) -> None:
     inputs = program.body.arguments
     known = {name: value for name, value in program.variables.items() if value not in inputs}  # a seed is only a part
     if lacking := [variable for name in names if name not in known and (variable := gradient_of(name))]:
-        from .passes.gradients import differentiate
+        from .passes.training.gradients import differentiate
 
         differentiate(program, wrt=lacking)
     program.set_outputs({name: known.get(name) or program.variable(name) for name in names})

@@ -12,10 +12,10 @@ from typing import Any
 import click
 
 from . import __version__, _api
-from ._files import check_outputs, npz_content, read_npz, write_files
-from ._storage import PADDLE_FORMATS
 from .ir import IrtoolError, Program, plugins
 from .ir.rebuild import pin
+from .translator.files.disk import check_outputs, npz_content, read_npz, write_files
+from .translator.storage import PADDLE_FORMATS
 
 _SUFFIXES = PADDLE_FORMATS | {".py": "triton"}
 _PATH = click.Path(path_type=Path, readable=False)
@@ -76,7 +76,7 @@ def _write(program: Program, output: Path | None, format: str) -> None:
     elif format == "ir":
         click.echo(str(program), nl=False)
     else:
-        from ._exporting import exported
+        from .translator.exporting import exported
 
         click.echo(exported(program, format)[0], nl=False)
 

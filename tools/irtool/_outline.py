@@ -10,19 +10,19 @@ from pathlib import Path
 import attrs
 
 from . import _api
-from ._files import explaining_os_errors, read_limited
-from ._storage import program_file
 from .ir import Block, DType, IrtoolError, Program, TensorType, Value
 from .ir.builtin import PARAMETER, YIELD
 from .ir.names import SEED
 from .ir.sizes import symbol
 from .ir.verifier import MALFORMED
-from .translator.desc import DENSE, OpDesc, VarDesc, dtype_of, read_program
-from .translator.driver import fed_names, fetched_names, unsupported_types
+from .translator.files.desc import DENSE, OpDesc, VarDesc, dtype_of, read_program
+from .translator.files.disk import explaining_os_errors, read_limited
+from .translator.files.weights import index_weights
+from .translator.legacy.driver import fed_names, fetched_names, unsupported_types
+from .translator.legacy.scope import INTERFACE
 from .translator.pir import reader as pir
 from .translator.pir.encoding import Json, decode_type
-from .translator.scope import INTERFACE
-from .translator.weights import index_weights
+from .translator.storage import program_file
 
 # None stands for a type that the file does not tell.
 Types = Mapping[str, TensorType | None]

@@ -7,7 +7,7 @@ import subprocess
 from ._outline import Outline
 from ._summary import printable
 from .ir import IrtoolError
-from .translator.scope import INTERFACE
+from .translator.legacy.scope import INTERFACE
 
 _LONGEST_LINE = 80
 # In a label Graphviz expands both backslash sequences and HTML entities.

@@ -4,9 +4,9 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from ._files import write_files
-from ._storage import ir_files
 from .passes import PassError
+from .translator.files.disk import write_files
+from .translator.storage import ir_files
 
 
 def write_reproducer(error: PassError, path: Path, plugins: Sequence[Path]) -> str:

@@ -6,8 +6,8 @@ from typing import TypeVar
 from .ir import IrtoolError, Value
 from .ir.opdef import as_tuple
 from .ir.plugins import blaming
-from .translator import rules  # noqa: F401 (irtool's own must be entered first)
-from .translator.legacy_op import RULES, LegacyOp, Outputs, Rule
+from .translator.legacy import rules  # noqa: F401 (irtool's own must be entered first)
+from .translator.legacy.legacy_op import RULES, LegacyOp, Outputs, Rule
 
 F = TypeVar("F", bound=Callable[[LegacyOp], Mapping[str, Value | Sequence[Value]]])
 

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from . import _api
-from ._files import check_outputs, index_npz
 from .backends.collectives import world
 from .ir import IrtoolError
 from .ir.types import Array
 from .training import Sharding, Trainer, load_state
 from .training._checkpoints import FINAL, write_checkpoint
 from .training._startup import materialize, part_of
+from .translator.files.disk import check_outputs, index_npz
 
 Loaders = dict[str, Callable[[], Array]]
 

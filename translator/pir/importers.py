@@ -8,12 +8,12 @@ from ...ir.core import OPS, Value
 from ...ir.errors import IrtoolError
 from ...ir.opdef import OpDef, as_tuple
 from ...ir.types import FLOATS, DType
-from ..regions import select
-from ..rules.arrays import as_tensor, element_of, length_of, with_element
-from ..stacks import count_to
-from ..variables import ListedArray, LodTensor
-from ..writing.conventions import INTERPOLATIONS, outputs_of
-from ..writing.parameters import is_literal, with_literals
+from ..legacy.regions import select
+from ..legacy.rules.arrays import as_tensor, element_of, length_of, with_element
+from ..legacy.stacks import count_to
+from ..legacy.variables import ListedArray, LodTensor
+from ..writers.conventions import INTERPOLATIONS, outputs_of
+from ..writers.parameters import is_literal, with_literals
 from .signatures import RENAMED, SIGNATURES, UNLIKE, means_the_same
 
 # Attributes that choose a device or an algorithm, annotate an op, or repeat what its operands tell.

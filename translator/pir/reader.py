@@ -18,13 +18,13 @@ from ...ir.program import Program, Weights
 from ...ir.sizes import symbol
 from ...ir.types import TensorType
 from ...ir.verifier import MALFORMED
-from ..desc import DENSE, VarDesc, dtype_code, dtype_of
-from ..forms import form_of
-from ..regions import run_if, run_while, select
-from ..scope import Scope
-from ..variables import Content, LodTensor, Unset
-from ..weights import index_weights
-from ..writing.lowering import sweep
+from ..files.desc import DENSE, VarDesc, dtype_code, dtype_of
+from ..files.weights import index_weights
+from ..legacy.forms import form_of
+from ..legacy.regions import run_if, run_while, select
+from ..legacy.scope import Scope
+from ..legacy.variables import Content, LodTensor, Unset
+from ..writers.lowering import sweep
 from .encoding import Json, decode_attribute, decode_type
 from .importers import PirOp, find_importer
 from .signatures import SIGNATURES

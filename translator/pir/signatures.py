@@ -13,7 +13,7 @@ import attrs
 from ...ir import pd
 from ...ir.opdef import OpDef
 from ...ir.types import FLOATS
-from ..writing.parameters import is_literal
+from ..writers.parameters import is_literal
 
 
 @attrs.frozen

@@ -12,10 +12,10 @@ from ...ir.core import Block, Op, Value
 from ...ir.opdef import OpDef
 from ...ir.program import Program
 from ...ir.types import DType, TensorType
-from ..writing.conventions import arguments_of, outputs_of
-from ..writing.lowering import lower
-from ..writing.parameters import flexible, is_literal
-from ..writing.weights import stored_types
+from ..writers.conventions import arguments_of, outputs_of
+from ..writers.lowering import lower
+from ..writers.parameters import flexible, is_literal
+from ..writers.weights import stored_types
 from .encoding import Json, declared_shape, encode_attribute, encode_type
 from .signatures import RENAMED, SIGNATURES, UNLIKE, means_the_same
 

@@ -10,7 +10,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from ..ir.types import Array
-from ..translator.desc import ARRAY, DENSE
+from ..translator.files.desc import ARRAY, DENSE
 from . import _reading
 from ._choices import Choices
 from ._programs import Case

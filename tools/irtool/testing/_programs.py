@@ -18,8 +18,8 @@ from ..ir.builtin import set_parameter
 from ..ir.rebuild import bind_inputs, rebuild
 from ..ir.sizes import Size
 from ..ir.types import FLOATS, Array
-from ..passes.cleanup import hoist_parameters
-from ..passes.gradients import build_gradients
+from ..passes.optimise.cleanup import hoist_parameters
+from ..passes.training.gradients import build_gradients
 from ._choices import Choices
 
 _MOST_ELEMENTS = 20_000

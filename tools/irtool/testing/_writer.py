@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from ..ir import Program
-from ..translator.load import load_legacy
-from ..translator.schema import ProgramDesc
+from ..translator.files.schema import ProgramDesc
+from ..translator.legacy.load import load_legacy
 
 Slots: TypeAlias = Mapping[str, str | Sequence[str]]
 DTYPES = {"bool": 0, "int32": 2, "int64": 3, "float16": 4, "float32": 5, "float64": 6}

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from .._api import PathLike
-from .._files import explaining_os_errors, npz_comment, npz_content, read_npz, write_files
 from ..ir import IrtoolError
 from ..ir.types import Array
-from ..translator.pickles import SUFFIXES, read_pickle
+from ..translator.files.disk import explaining_os_errors, npz_comment, npz_content, read_npz, write_files
+from ..translator.files.pickles import SUFFIXES, read_pickle
 
 _FORMAT, _VERSION = "irtool.checkpoint", 1
 FINAL = "final/"

@@ -10,7 +10,7 @@ from ..ir.builtin import SET_PARAMETER
 from ..ir.rebuild import rebuild
 from ..ir.types import Array
 from ..passes import run_passes
-from ..passes.dgc import lower_dgc, phase_of
+from ..passes.distributed.dgc import lower_dgc, phase_of
 
 
 class DgcClock:

@@ -11,7 +11,7 @@ from ..backends.numpy.executor import NumpyExecutor
 from ..ir import DType, IrtoolError, Program, TensorType
 from ..ir.mesh import DistAttr, integers
 from ..ir.types import Array
-from ..passes.sharding import reshard
+from ..passes.distributed.sharding import reshard
 
 
 def _unchangeable(given: Any) -> Array:

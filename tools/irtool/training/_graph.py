@@ -13,8 +13,8 @@ from ..ir.names import SEED, stream_of
 from ..ir.opdef import Builder
 from ..ir.rebuild import rebuild
 from ..ir.types import FLOATS
-from ..passes.cleanup import hoist_parameters
-from ..passes.gradients import build_gradients, trainable_parameters
+from ..passes.optimise.cleanup import hoist_parameters
+from ..passes.training.gradients import build_gradients, trainable_parameters
 from ._initializers import Constant, Initializer, Xavier
 from ._optimizers import Group, Optimizer
 from ._startup import initialize, seed_array

@@ -16,9 +16,9 @@ from ..ir.opdef import Family
 from ..ir.rebuild import pin, rebuild
 from ..ir.types import FLOATS, Array
 from ..passes import run_passes
-from ..passes.data_parallel import data_parallel, rank_local_values
-from ..passes.lazy_init import Window
-from ..passes.sharding import partition, propagate
+from ..passes.distributed.data_parallel import data_parallel, rank_local_values
+from ..passes.distributed.sharding import partition, propagate
+from ..passes.training.lazy_init import Window
 from ._dgc_clock import DgcClock
 from ._dist_tensor import DistTensor
 from ._sharding import Sharding

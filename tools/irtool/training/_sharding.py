@@ -8,9 +8,9 @@ from pathlib import Path
 import attrs
 
 from .._api import PathLike
-from .._files import read_limited
 from ..ir import IrtoolError
 from ..ir.mesh import DistAttr, Mesh
+from ..translator.files.disk import read_limited
 
 _VERSION = 1
 _KEYS = ("process_shape", "process_group", "dims_mapping", "version")

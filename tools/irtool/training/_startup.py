@@ -12,7 +12,7 @@ from ..ir import IrtoolError, Program, TensorType, prim
 from ..ir.names import SEED
 from ..ir.rebuild import rebuild
 from ..ir.types import Array, format_shape
-from ..passes.lazy_init import Window, lazy_init, output_windows, startup_of
+from ..passes.training.lazy_init import Window, lazy_init, output_windows, startup_of
 from ._sharding import Sharding
 
 # NumPy holds each step of a random draw in memory, so it takes a variable in pieces. A kernel holds none.

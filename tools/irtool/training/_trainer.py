@@ -12,8 +12,8 @@ from ..ir import IrtoolError, Program
 from ..ir.names import SEED, gradient_of
 from ..ir.rebuild import rebuild
 from ..ir.types import Array
-from ..passes.cleanup import eliminate_dead_code, hoist_parameters
-from ..passes.gradients import aggregate_gradients
+from ..passes.optimise.cleanup import eliminate_dead_code, hoist_parameters
+from ..passes.training.gradients import aggregate_gradients
 from ._layouts import choose_layout
 from ._sharding import Sharding
 from ._startup import fitted, materialize, seed_array, shape_of

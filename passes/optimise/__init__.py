@@ -1,0 +1,1 @@
+"""Passes that make a program cheaper to run, on any backend."""

@@ -1,0 +1,1 @@
+"""Passes for training: gradients, and startup programs."""

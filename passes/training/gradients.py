@@ -1,0 +1,142 @@
+"""Adds gradients to a program, and lets its caller supply those of its outputs."""
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+
+from ...ir import pd
+from ...ir.autodiff import backpropagate, typed_like
+from ...ir.core import Op, Value
+from ...ir.errors import IrtoolError
+from ...ir.names import gradient_name, gradient_of
+from ...ir.program import Program
+from ...ir.sizes import symbol
+from ...ir.types import FLOATS, TensorType
+from ..manager import register_pass
+from ..optimise.cleanup import hoist_parameters
+
+_FILLS = ("fill_constant", "fill_any_like", "fill_zeros_like")
+
+
+def _names(text: str | Sequence[str]) -> list[str]:
+    return text.split() if isinstance(text, str) else list(text)
+
+
+@register_pass("aggregate-gradients")
+def aggregate_gradients(program: Program, *, supplied: str | Sequence[str] = "") -> None:
+    """Add each output's seed gradient to the one that flows back into it, where backward ops would overwrite the seed.
+
+    The seeds of the variables in `supplied` become inputs, in place of the ones that the program fills in.
+    """
+    for name in _names(supplied):
+        _supply(program, name)
+    variables = program.variables
+    for name, seed in _seeds(program).items():
+        flowing = variables.get(gradient_name(name), seed)
+        if flowing is not seed and not any(user is not program.body.terminator for user in seed.users):
+            _add_seed(program, name, seed, flowing)
+
+
+def _seeds(program: Program) -> dict[str, Value]:
+    """The gradients that the backward ops start from, by the names of their variables."""
+    seeds = {name: value for key, value in program.inputs.items() if (name := gradient_of(key))}
+    for op in program.body:
+        is_fill = op.location and op.location.type in _FILLS and op.definition in (pd.full, pd.full_like, typed_like)
+        if is_fill and op.location and op.location.variables and (name := gradient_of(op.location.variables[0])):
+            seeds[name] = op.result
+    return seeds
+
+
+def _variables(program: Program, names: Iterable[str]) -> dict[str, Value]:
+    """A parameter or an input as it was before the program changed it, and anything else as it ends up."""
+    known = program.variables | program.parameters | program.inputs
+    values = {name: known.get(name) or program.variable(name) for name in names}
+    for name, value in values.items():
+        if value.dtype not in FLOATS:
+            raise IrtoolError(f"the variable '{name}' is {value.type}, and only floats have gradients")
+    return values
+
+
+def _supply(program: Program, name: str) -> None:
+    if (key := gradient_name(name)) in program.inputs:
+        return
+    value, fill = _variables(program, [name])[name], _seeds(program).get(name)
+    taken = {str(size) for each in program.body.arguments for size in each.shape}
+    fresh = (symbol(f"d{number}") for number in itertools.count() if f"d{number}" not in taken)
+    shape = tuple(size if isinstance(size, int) else next(fresh) for size in value.shape)
+    program.body.arguments += (given := Value(TensorType(value.dtype, shape), name=key),)
+    if fill is not None and fill.op is not None:
+        with program.builder(before=fill.op):
+            seed = typed_like(given, value)
+        seed.name = fill.name
+        fill.replace_with(seed)
+        fill.op.erase()
+
+
+def _add_seed(program: Program, name: str, seed: Value, flowing: Value) -> None:
+    def writes_gradient(op: Op | None) -> bool:
+        return op is not None and op.location is not None and gradient_name(name) in op.location.variables
+
+    # A regulariser or a clip may rewrite the gradient in place, and must see the sum.
+    while flowing.op and (
+        earlier := [
+            x
+            for x in flowing.op.operands
+            if x.name is None and writes_gradient(x.op) and x.op and x.op.location != flowing.op.location
+        ]
+    ):
+        flowing = earlier[0]
+    assert flowing.op is not None
+    with program.builder(after=flowing.op) as builder:
+        total = pd.add(flowing, typed_like(seed, flowing))
+    assert total.op is not None
+    flowing.replace_with(total, but=builder.created)
+    total.name, flowing.name = flowing.name, None
+
+
+@register_pass("differentiate")
+def differentiate(program: Program, *, wrt: str | Sequence[str] = "", loss: str = "") -> None:
+    """Compute and output the gradient of each variable in `wrt`; by default of each trainable parameter.
+
+    It is that of `loss`. Without one, it starts from the program's own seed gradients, or else from its only output.
+    """
+    hoist_parameters(program)
+    sources = _variables(program, _names(wrt) or trainable_parameters(program))
+    if not loss and not _seeds(program):
+        if len(program.output_names) != 1:
+            raise IrtoolError("cannot tell what to differentiate; feed the gradient of an output, or name a loss")
+        (loss,) = program.output_names
+    with program.builder(before=program.body.terminator):
+        gradients = build_gradients(program, sources, _variables(program, [loss])[loss] if loss else None)
+    if missing := [name for name in _names(wrt) if name not in gradients]:
+        raise IrtoolError(f"the variable '{missing[0]}' has no gradient, since the loss does not depend on it")
+    program.set_outputs(program.outputs | {gradient_name(name): gradient for name, gradient in gradients.items()})
+
+
+def trainable_parameters(program: Program) -> list[str]:
+    """Those declared trainable. A legacy file does not say, so there it is every float but a running statistic."""
+    statistics = {
+        op[name]
+        for op in program.body.walk()
+        if op.definition in (pd.batch_norm, pd.batch_norm_)
+        for name in ("mean", "variance")
+    }
+    declared = {name: value.op["trainable"] for name, value in program.parameters.items() if value.op}
+    guesses = {name: value.dtype in FLOATS and value not in statistics for name, value in program.parameters.items()}
+    return [name for name, trainable in declared.items() if (guesses[name] if trainable is None else trainable)]
+
+
+def build_gradients(program: Program, sources: Mapping[str, Value], loss: Value | None) -> dict[str, Value]:
+    """Under a builder at the end of the program. A source that has no gradient is left out."""
+    ops = list(program.body)[:-1]
+    if loss is None:
+        given = _seeds(program)
+        seeds = list(zip(_variables(program, given).values(), given.values()))
+    elif loss.numel == 1 and loss.dtype in FLOATS:
+        seeds = [(loss, pd.full_like(loss, 1))]
+    else:
+        raise IrtoolError(f"the loss{f' {loss.name!r}' if loss.name else ''} must be one float, but is {loss.type}")
+    found = backpropagate(ops, seeds, sources.values(), relocate=True)
+    gradients = {name: pd.assign(found[source]) for name, source in sources.items() if source in found}
+    for name, gradient in gradients.items():
+        gradient.name = gradient_name(name)
+    return gradients

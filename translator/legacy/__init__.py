@@ -1,0 +1,1 @@
+"""Turns the ops of a legacy program into `pd` ops."""

@@ -1,0 +1,35 @@
+"""Loads a legacy model: its program, and the weights beside it."""
+
+from pathlib import Path
+
+from ...ir.bulk import in_bulk
+from ...ir.errors import IrtoolError
+from ...ir.lazy import np
+from ...ir.names import SEED
+from ...ir.program import Program, Weights
+from ..files.desc import DENSE, read_program
+from ..files.weights import index_weights, usual_places
+from .driver import check_supported, translate
+from .nesting import check_nesting
+
+
+@in_bulk()
+def load_legacy(model: Path, data: bytes, params: Path | None) -> Program:
+    try:
+        blocks = read_program(data)
+        check_supported(blocks)
+        check_nesting(blocks)
+        stored = list({v.name: v for block in blocks for v in block.variables.values() if v.is_stored}.values())
+        if other := [variable.name for variable in stored if variable.kind != DENSE]:
+            raise IrtoolError(f"the weight '{other[0]}' is not a dense tensor")
+        records = index_weights(model, params, stored) if stored or params else {}
+        program = translate(blocks, {name: record.type for name, record in records.items()})
+    except IrtoolError as error:
+        raise error.at(model) from error.__cause__
+    looked_for = ", ".join(path.name for path in usual_places(model))
+    hint = f"found none of {looked_for} or a file for each variable beside {model}; name the weights with --params"
+    program.weights = Weights({name: record.load for name, record in records.items()}, hint)
+    if SEED in program.parameters:
+        program.weights[SEED] = np.zeros((), "int64")
+    program.sources = (model, *dict.fromkeys(record.path for record in records.values()))
+    return program

@@ -1,0 +1,246 @@
+"""Follows the variables of a block through its ops: every write becomes a new value."""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Mapping, Sequence
+
+from ...ir import pd
+from ...ir.builtin import PARAMETER
+from ...ir.core import Location, Value
+from ...ir.errors import IrtoolError
+from ...ir.names import gradient_name
+from ...ir.opdef import as_tuple, current_builder
+from ...ir.types import TensorType
+from ...ir.verifier import MALFORMED
+from ..files.desc import ARRAY, DENSE, BlockDesc, OpDesc, VarDesc, dtype_of
+from .forms import form_of
+from .gradients import EMPTY, Forward, find_rule, forward_type
+from .legacy_op import ARRAY_RULES, LegacyOp, Rule
+from .variables import Content, ListedArray, LodTensor, Maybe, TensorArray, Unset, is_same
+
+INTERFACE = ("feed", "fetch")
+
+
+class Scope:
+    """What each variable holds now. An inner scope keeps its writes to itself, those of outer variables included.
+
+    `consulted` are the names that were looked up here, and `aliases` the sets of names that share memory.
+    """
+
+    root: RootScope
+
+    def __init__(self, parent: Scope | None, index: int, given: Mapping[str, Content] | None = None) -> None:
+        self.parent, self.index, self._given = parent, index, given or {}
+        if parent is not None:
+            self.root = parent.root
+        self.written: dict[str, Content] = dict(self._given)
+        self.consulted: set[str] = set()
+        self.aliases: list[set[str]] = []
+
+    @functools.cached_property
+    def block(self) -> BlockDesc:
+        return self.root.blocks[self.index]
+
+    @functools.cached_property
+    def outwards(self) -> tuple[Scope, ...]:
+        return (self, *self.parent.outwards) if self.parent is not None else (self,)
+
+    def declared(self, name: str) -> VarDesc:
+        for scope in self.outwards:
+            if (variable := scope.block.variables.get(name)) is not None:
+                return variable
+        raise IrtoolError(f"the variable '{name}' is not declared")
+
+    def content(self, name: str) -> Content:
+        for scope in self.outwards:
+            scope.consulted.add(name)
+            if name in scope.written:
+                return scope.written[name]
+        variable = self.declared(name)
+        if variable.kind == ARRAY:
+            return ListedArray()
+        return self.root.parameter(variable) if variable.persistable else Unset()
+
+    def tensor(self, name: str) -> LodTensor:
+        if not isinstance(content := self._required(name), LodTensor):
+            raise IrtoolError(f"the variable '{name}' is a tensor array, where a tensor is needed")
+        return content
+
+    def array(self, name: str) -> TensorArray:
+        if isinstance(content := self._required(name), LodTensor):
+            raise IrtoolError(f"the variable '{name}' is a tensor, where a tensor array is needed")
+        return content
+
+    def _required(self, name: str) -> LodTensor | TensorArray:
+        content = self.content(name)
+        if isinstance(content, Unset):
+            raise IrtoolError(f"the variable '{name}' {content.reason}")
+        if not isinstance(content, Maybe):
+            return content
+        message = f"the variable '{name}' is read, but the path taken gave it no {form_of(content)}"
+        pd.assert_(content.is_set, message=message)
+        return content.content
+
+    def read(self, name: str) -> Value:
+        return self.tensor(name).data
+
+    def write(self, name: str, content: Content | Value) -> None:
+        content = LodTensor(content) if isinstance(content, Value) else content
+        for alias in self._aliases_of(name):
+            old = self.content(alias)
+            # Paddle writes in place if the new value fits, and otherwise it may or may not.
+            fits = isinstance(old, LodTensor) and isinstance(content, LodTensor) and old.data.type == content.data.type
+            self._store(alias, content if fits else Unset(f"shares memory with '{name}', which changed its type"))
+        self._store(name, content)
+
+    def _store(self, name: str, content: Content) -> None:
+        self.written[name] = content
+
+    def _aliases_of(self, name: str) -> list[str]:
+        names = {name}
+        for scope in reversed(self.outwards):
+            for pair in scope.aliases:
+                names |= pair if pair & names else set()
+        return sorted(names - {name}) if len(names) > 1 else []
+
+    def draft(self, given: Mapping[str, Content] | None = None) -> Scope:
+        """A scope in which to try out writes, starting from `given`."""
+        return Scope(self, self.index, given)
+
+    def changes(self) -> dict[str, Content]:
+        """What a draft holds that it did not start with."""
+        assert self.parent is not None
+        before = {name: self._given.get(name) or self.parent.content(name) for name in self.written}
+        return {name: content for name, content in self.written.items() if not is_same(content, before[name])}
+
+    def inner(self, index: int, given: Mapping[str, Content] | None = None) -> Scope:
+        """The scope of a sub-block once its ops have run."""
+        if not self.index < index < len(self.root.blocks):
+            raise IrtoolError(f"block {index} cannot be a sub-block of block {self.index}")
+        inner = Scope(self, index, given)
+        inner.run_block()
+        return inner
+
+    def outer_writes(self) -> dict[str, Content]:
+        own = {name for name, variable in self.block.variables.items() if not variable.persistable}
+        return {name: content for name, content in self.written.items() if name not in own}
+
+    def run_sub_block(self, index: int) -> None:
+        for name, content in self.inner(index).outer_writes().items():
+            self._store(name, content)
+
+    def run_block(self) -> None:
+        builder = current_builder()
+        outer = builder.location
+        for index, op in enumerate(self.block.ops):
+            if op.type not in INTERFACE:
+                self._run(op, index)
+        builder.location = outer
+
+    def _rule(self, desc: OpDesc) -> Rule:
+        for name in (name for names in desc.inputs.values() for name in names) if desc.type in ARRAY_RULES else ():
+            if (form := form_of(self.content(name))) and form.is_array:
+                return ARRAY_RULES[desc.type]
+        rule = find_rule(desc.type)
+        assert rule is not None
+        return rule
+
+    def _run(self, desc: OpDesc, index: int) -> None:
+        builder = current_builder()
+        builder.location = Location(self.index, index, desc.type)
+        rule, op = self._rule(desc), LegacyOp(desc, self)
+        slots = {slot: names for slot, names in desc.outputs.items() if slot not in rule.kept and names}
+        written = tuple([name for slot, names in slots.items() if slot not in rule.unused for name in names])
+        builder.location = Location(self.index, index, desc.type, written)
+        is_reversed = self is self.root and desc.type in self.root.reversed_types
+        before = self._contents(desc.inputs) if is_reversed else {}
+        first = len(builder.created)
+        try:
+            outputs = rule.build(op)
+        except MALFORMED as error:
+            raise IrtoolError(f"an attribute or input is malformed ({error})") from error
+        op.check_all_read()
+        for slot, names in slots.items():
+            if outputs.get(slot, ()) is None:
+                continue
+            results = (
+                (_uncomputed(slot, desc.type),) * len(names) if slot in rule.unused else as_tuple(outputs.get(slot))
+            )
+            if len(results) != len(names):
+                raise IrtoolError(f"the output {slot} has {len(names)} variables, but the op gives {len(results)}")
+            contents = [
+                op.with_shared_lod(self._ranked(name, result)) if isinstance(result, Value) else result
+                for name, result in zip(names, results)
+            ]
+            for name, content in zip(names, contents):
+                if name != EMPTY:
+                    self.write(name, content)
+        if is_reversed:
+            after = self._contents({slot: names for slot, names in desc.outputs.items() if names})
+            forward = Forward(desc, before, after, builder.created[first:])
+            for name in (name for names in (desc.inputs | desc.outputs).values() for name in names):
+                self.root.mentions[name].append(forward)
+
+    def _contents(self, slots: Mapping[str, Sequence[str]]) -> dict[str, list[Content]]:
+        return {slot: list(map(self.content, names)) for slot, names in slots.items()}
+
+    def _ranked(self, name: str, value: Value) -> Value:
+        is_vector = not self.root.has_0d and not value.rank and tuple(self.declared(name).dims) == (1,)
+        return pd.reshape(value, [1]) if is_vector else value
+
+
+class RootScope(Scope):
+    """The scope of block 0. `stored` has the types of the weights as their files give them.
+
+    Without `has_0d`, a 0-D result gets the shape [1] wherever its variable is declared so.
+    """
+
+    def __init__(self, blocks: Sequence[BlockDesc], stored: Mapping[str, TensorType], has_0d: bool) -> None:
+        super().__init__(None, 0)
+        self.root, self.has_0d = self, has_0d
+        self.blocks, self._stored, self._builder = blocks, stored, current_builder()
+        self._bound: set[Value] = set()
+        updated = (name for op in blocks[0].ops for name in op.inputs.get("Param", ()))
+        self._unmarked = {gradient_name(name): name for name in updated}
+        self.parameters: dict[str, Value] = {}
+        self.draws: collections.Counter[str] = collections.Counter()
+        self.reversed_types = {forward_type(op.type) for op in blocks[0].ops}
+        self.mentions: dict[str, list[Forward]] = collections.defaultdict(list)
+
+    def _store(self, name: str, content: Content) -> None:
+        if isinstance(content, LodTensor):
+            if (owner := self._unmarked.pop(name, None)) is not None:
+                content = LodTensor(pd.gradient(content.data, parameter=owner), content.levels)
+            if content.data in self._bound:  # each variable needs a value of its own to be fetched by
+                content = LodTensor(pd.assign(content.data), content.levels)
+            self._bound.add(content.data)
+        super()._store(name, content)
+
+    def parameter(self, variable: VarDesc) -> Content:
+        """A weight is read in block 0, whichever block first asks for it."""
+        name = variable.name
+        if name not in self._stored and min(variable.dims or [0]) < 0:
+            raise IrtoolError(f"the shape of '{name}' is known only from the weights, and none were found")
+        type = self._stored.get(name) or _tensor_type(dense(variable).data_type, variable.dims)
+        self.parameters[name] = self._builder.add(PARAMETER, {"name": name} | PARAMETER.defaults, [type]).result
+        self.write(name, self.parameters[name])
+        return self.written[name]
+
+
+@functools.lru_cache(maxsize=1024)
+def _tensor_type(code: int, dims: tuple[int, ...]) -> TensorType:
+    """Equal types are then one object, which is hashed once and compared by identity."""
+    return TensorType(dtype_of(code), dims)
+
+
+@functools.cache
+def _uncomputed(slot: str, type: str) -> Unset:
+    return Unset(f"is the {slot} output of {type}, which irtool does not compute")
+
+
+def dense(variable: VarDesc) -> VarDesc:
+    if variable.kind != DENSE:
+        raise IrtoolError(f"the variable '{variable.name}' is not a dense tensor")
+    return variable
