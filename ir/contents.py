@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from . import sizes
 from .core import Contents, Value, leaves, map_arguments
@@ -12,9 +12,6 @@ from .errors import IrtoolError
 from .lazy import np
 from .sizes import Expr
 from .types import DType, TensorType
-
-if TYPE_CHECKING:
-    from .opdef import OpDef
 
 MOST_ELEMENTS = 16
 _SIZE_TYPES = (DType.i32, DType.i64)
@@ -31,10 +28,10 @@ _SIZE_ARITHMETIC: dict[str, Callable[..., Any]] = {
 }
 
 
-def track_contents(definition: OpDef[..., Any], arguments: dict[str, Any], type: TensorType) -> Contents | None:
+def track_contents(name: str, arguments: dict[str, Any], type: TensorType) -> Contents | None:
     if not type.is_static or not isinstance(count := type.numel, int) or count > MOST_ELEMENTS:
         return None
-    if definition.name in ("prim.constant", "prim.full"):
+    if name in ("prim.constant", "prim.full"):
         values = arguments["values"] if "values" in arguments else (arguments["value"],) * count
         known = type.dtype in _SIZE_TYPES or not any(isinstance(value, Expr) for value in values)
         return tuple(map(type.dtype.convert, values)) if known else None
@@ -44,26 +41,25 @@ def track_contents(definition: OpDef[..., Any], arguments: dict[str, Any], type:
             return None
         scalars += (leaf.contents or ()) if isinstance(leaf, Value) else [leaf]
     if not any(isinstance(scalar, Expr) for scalar in scalars):
-        return _of_numbers(definition, arguments, type)
-    return _of_sizes(definition, arguments) if type.dtype in _SIZE_TYPES else None
+        return _of_numbers(name, arguments, type)
+    return _of_sizes(name, arguments) if type.dtype in _SIZE_TYPES else None
 
 
-def _of_numbers(definition: OpDef[..., Any], arguments: dict[str, Any], type: TensorType) -> Contents | None:
-    from .reference import KERNELS, evaluate  # it imports NumPy, and the op definitions
+def _of_numbers(name: str, arguments: dict[str, Any], type: TensorType) -> Contents | None:
+    from .folds import FOLDS, fold  # it imports NumPy
 
-    if definition not in KERNELS or definition.name == "prim.bitcast" or not definition.name.startswith("prim."):
+    if name not in FOLDS or name == "prim.bitcast":
         return None
     try:
-        (result,) = evaluate(definition, map_arguments(arguments, _as_array), [type.dtype])
+        (result,) = fold(name, map_arguments(arguments, _as_array), [type.dtype])
     except IrtoolError:
         return None  # the op may stand in a branch that never runs
     return tuple(result.ravel().tolist())
 
 
-def _of_sizes(definition: OpDef[..., Any], arguments: dict[str, Any]) -> Contents | None:
-    from .reference import KERNELS
+def _of_sizes(name: str, arguments: dict[str, Any]) -> Contents | None:
+    from .folds import FOLDS
 
-    name = definition.name
     arrays = map_arguments(arguments, lambda leaf: _as_array(leaf, object))
     if name in _SIZE_ARITHMETIC:
         result = np.frompyfunc(_SIZE_ARITHMETIC[name], len(arrays), 1)(*arrays.values())
@@ -76,7 +72,7 @@ def _of_sizes(definition: OpDef[..., Any], arguments: dict[str, Any]) -> Content
     ):
         result = arrays["x"].take(arrays["index"].astype(int), arrays["axis"])
     elif name in _MOVES and not any(isinstance(leaf, Expr) for leaf in leaves(tuple(arguments.values()))):
-        result = KERNELS[definition](**arrays)
+        result = FOLDS[name](**arrays)
     else:
         return None
     return tuple(np.asarray(result, object).ravel().tolist())

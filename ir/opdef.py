@@ -220,7 +220,7 @@ def infer(definition: OpDef[..., Any], arguments: dict[str, Any]) -> tuple[Seque
         return _trace(definition, arguments)
     types = definition.function(**arguments)
     if isinstance(types, TensorType):
-        return [(types, track_contents(definition, arguments, types))], True
+        return [(types, track_contents(definition.name, arguments, types))], True
     return [(type, None) for type in as_tuple(types)], False
 
 

@@ -10,11 +10,11 @@ from ...ir.builtin import FUSION, PARAMETER
 from ...ir.core import Block, Op, Value
 from ...ir.opdef import Family, as_tuple
 from ...ir.program import Program
-from ...ir.reference import KERNELS, evaluate
 from ...ir.types import Array
 from ..collectives import world
 from ..walker import Store, Walker
 from .fast_paths import FAST_PATHS
+from .reference import KERNELS, evaluate
 
 _COPYING = (Family.CONTRACTION, Family.REDUCE, Family.WINDOW)
 

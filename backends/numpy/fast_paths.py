@@ -1,4 +1,4 @@
-"""Faster kernels for the primitives whose plain ones in `ir/reference.py` are too slow for whole models."""
+"""Faster kernels for the primitives whose plain ones in `reference.py` are too slow for whole models."""
 
 import math
 from typing import Any
@@ -7,8 +7,8 @@ import numpy as np
 
 from ...ir import prim
 from ...ir.opdef import Kernel, OpDef
-from ...ir.reference import KERNELS, widened, window_taps
 from ...ir.types import Array
+from .reference import KERNELS, widened, window_taps
 
 _COLUMN_BYTES, _CACHED_ELEMENTS = 4 << 20, 1 << 14
 

@@ -13,8 +13,8 @@ from ...ir.errors import IrtoolError
 from ...ir.opdef import Family, OpDef, computes
 from ...ir.program import Program
 from ...ir.rebuild import rebuild_in_place
-from ...ir.reference import widened
 from ...ir.types import Array, TensorType
+from .reference import widened
 
 
 def _type(

@@ -9,8 +9,8 @@ from typing import Any
 from ...ir import prim, sizes
 from ...ir.axes import inverse, reshape_groups
 from ...ir.core import Block, Op, Value
+from ...ir.folds import SPLITMIX_ROUNDS, SPLITMIX_STEP
 from ...ir.opdef import Family
-from ...ir.reference import SPLITMIX_ROUNDS, SPLITMIX_STEP
 from ...ir.sizes import Expr, Size
 from ...ir.types import FLOATS, DType, Scalar
 from ...passes.sizing import SizeFacts

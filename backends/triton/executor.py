@@ -15,9 +15,9 @@ from ...ir.core import Op, Value, map_arguments
 from ...ir.errors import IrtoolError
 from ...ir.opdef import Family, as_tuple
 from ...ir.program import Program
-from ...ir.reference import evaluate
 from ...ir.types import Array, DType
 from ...passes.buffers import stored_results
+from ..numpy.reference import evaluate
 from ..walker import Walker
 from .codegen import distinct_kernels
 from .device import ALIGNMENT, POINTER_ALIGNMENT, Device, Launch

@@ -16,8 +16,8 @@ from triton.runtime import interpreter
 
 from ...ir import prim
 from ...ir.errors import IrtoolError
-from ...ir.reference import KERNELS
 from ...ir.types import Array
+from ..numpy.reference import KERNELS
 from .arithmetic import LIBDEVICE_UNARY
 from .jit import jit_function
 from .kernel import Kernel

@@ -2,9 +2,8 @@
 
 from .. import prim
 from ..core import Value
-from ..errors import IrtoolError
-from ..opdef import Family, OpDef, composite, computes
-from ..types import Array, DType
+from ..opdef import Family, OpDef, composite
+from ..types import DType
 
 
 def _assert(cond: Value, *, message: str) -> None:
@@ -13,12 +12,6 @@ def _assert(cond: Value, *, message: str) -> None:
 
 
 assert_: OpDef[..., None] = OpDef("pd.assert", _assert, Family.OPAQUE)
-
-
-@computes(assert_)
-def _check(cond: Array, message: str) -> None:
-    if not cond.all():
-        raise IrtoolError(message)
 
 
 @composite

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from .. import prim, sizes
 from ..core import Value
 from ..errors import IrtoolError
-from ..lazy import np
-from ..opdef import composite, computes, fresh_size, opaque_tuple
+from ..opdef import composite, fresh_size, opaque_tuple
 from ..prim import Int
-from ..types import FLOATS, Array, DType, TensorType
+from ..types import FLOATS, DType, TensorType
 from ._places import flattened
 
 
@@ -37,16 +36,6 @@ def group_rows(x: Value, *, grouping: str) -> tuple[TensorType, ...]:
     """For groups of equal rows: the first row of each, the group of each row, and the size of each."""
     groups = TensorType(DType.i64, (fresh_size(),))
     return groups, TensorType(DType.i64, x.shape[:1]), groups
-
-
-@computes(group_rows)
-def _group_rows(x: Array, grouping: str) -> tuple[Array, Array, Array]:
-    if grouping == "runs":
-        changes = (x[1:] != x[:-1]).any(tuple(range(1, x.ndim)))
-        x = np.cumsum(np.insert(changes, 0, False))[: len(x)]
-    _, first, inverse, counts = np.unique(x, True, True, True, axis=0 if x.ndim > 1 else None, equal_nan=False)
-    order = np.argsort(first) if grouping == "first seen" else np.arange(len(first))
-    return first[order], np.argsort(order)[inverse.ravel()], counts[order]
 
 
 @composite

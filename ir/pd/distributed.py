@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from .. import prim
 from ..core import Value
 from ..errors import IrtoolError
-from ..opdef import composite, computes, fresh_size, opaque_tuple
+from ..opdef import composite, fresh_size, opaque_tuple
 from ..types import DType, TensorType
 from .optimizers import clip_by_norm, momentum, sgd
 
@@ -38,11 +38,6 @@ def dgc(
         prim.conform(each, u.type)
     encoded, gathered = (TensorType(DType.f32, (fresh_size(),)) for _ in range(2))
     return u.type, u.type, encoded, u.type, TensorType(DType.f32, (1,)), gathered
-
-
-@computes(dgc)
-def _dgc(**arguments: object) -> None:
-    raise IrtoolError("a dgc op needs its ranks: run the program with `irtool train` under torchrun")
 
 
 def _is_dense(current_step: Value, rampup_begin_step: float) -> Value:

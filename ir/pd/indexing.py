@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from .. import prim
 from ..core import Value
 from ..errors import IrtoolError
-from ..lazy import np
-from ..opdef import composite, computes, fresh_size, opaque
+from ..opdef import composite, fresh_size, opaque
 from ..prim import Int, Ints
 from ..sizes import Shape, Size, product
-from ..types import Array, DType, TensorType
+from ..types import DType, TensorType
 from ._common import check_rank, if_equal, positions
 from ._places import checked, coordinates, flattened, places_along, places_at
 from ._slicing import from_front, read_span
@@ -147,21 +146,9 @@ def repeated_positions(repeats: Value) -> TensorType:
     return TensorType(DType.i64, (fresh_size(),))
 
 
-@computes(repeated_positions)
-def _repeated_positions(repeats: Array) -> Array:
-    if (repeats < 0).any():
-        raise IrtoolError(f"cannot repeat an element {repeats.min()} times")
-    return np.repeat(np.arange(len(repeats)), repeats)
-
-
 @opaque
 def nonzero(condition: Value) -> TensorType:
     return TensorType(DType.i64, (fresh_size(), condition.rank))
-
-
-@computes(nonzero)
-def _nonzero(condition: Array) -> Array:
-    return np.argwhere(condition)
 
 
 @composite

@@ -5,11 +5,10 @@ from collections.abc import Callable
 
 from .. import prim, sizes
 from ..core import Value
-from ..lazy import np
-from ..opdef import composite, computes, opaque
+from ..opdef import composite, opaque
 from ..prim import Int, Ints
 from ..sizes import product
-from ..types import FLOATS, Array, DType, TensorType
+from ..types import FLOATS, DType, TensorType
 from ._common import positions, widened
 from .elementwise import divide, equal, isclose
 
@@ -160,15 +159,6 @@ def logcumsumexp(
     prim.check_dtype("logcumsumexp", x.dtype, FLOATS)
     prim.axis_of(axis, x.rank)
     return TensorType(x.dtype, (x.numel,)) if flatten else x.type
-
-
-@computes(logcumsumexp)
-def _logcumsumexp(x: Array, axis: int, flatten: bool, exclusive: bool, reverse: bool) -> Array:
-    step, axis = -1 if reverse else 1, 0 if flatten else axis
-    rows = np.moveaxis(x.ravel() if flatten or not x.ndim else x, axis, 0)[::step]
-    if exclusive:
-        rows = np.insert(rows, 0, np.finfo(x.dtype).min, axis=0)[:-1]
-    return np.moveaxis(np.logaddexp.accumulate(rows)[::step], 0, axis).reshape(x.size if flatten else x.shape)
 
 
 @composite

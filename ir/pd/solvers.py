@@ -1,14 +1,12 @@
 """Inverses, determinants and linear systems, for a batch of square matrices. They run on the host."""
 
-from collections.abc import Callable
 from typing import Any
 
 from .. import prim, sizes
 from ..core import Value
 from ..errors import IrtoolError
-from ..lazy import np
-from ..opdef import composite, computes, opaque, opaque_tuple
-from ..types import Array, DType, TensorType
+from ..opdef import composite, opaque, opaque_tuple
+from ..types import DType, TensorType
 from .creation import eye
 from .diagonals import tril, triu
 from .linalg import matmul
@@ -23,13 +21,6 @@ def _check_matrix(x: Value) -> None:
 def _check_square(x: Value) -> None:
     _check_matrix(x)
     prim.require_equal(x.shape[-2], x.shape[-1], f"{x.type} is not square")
-
-
-def _lapack(function: Callable[..., Any], *arrays: Any) -> Any:
-    try:
-        return function(*arrays)
-    except np.linalg.LinAlgError as error:
-        raise IrtoolError(str(error).lower()) from None
 
 
 @opaque
@@ -82,18 +73,6 @@ def solve(x: Value, y: Value) -> TensorType:
 
 def holds_vectors(x: Any, y: Any) -> bool:
     return len(y.shape) == 1 or tuple(y.shape) == tuple(x.shape[:-1])
-
-
-@computes(solve)
-def _solve(x: Array, y: Array) -> Any:
-    return _lapack(np.linalg.solve, x, y[..., None])[..., 0] if holds_vectors(x, y) else _lapack(np.linalg.solve, x, y)
-
-
-computes(inverse)(lambda x: _lapack(np.linalg.inv, x))
-computes(qr)(lambda x: tuple(np.linalg.qr(x)))
-computes(det)(lambda x: np.linalg.det(x))
-computes(slogdet)(lambda x: np.stack(np.linalg.slogdet(x)))
-computes(cholesky)(lambda x, upper: _lapack(lambda x: np.linalg.cholesky(x, upper=upper), x))
 
 
 @composite

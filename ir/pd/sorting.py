@@ -1,14 +1,12 @@
-"""Ops that order elements. The host finds only positions, so the values come from a lookup that fuses."""
+"""Ops that order elements. A sort finds only positions, so the values come from a lookup that fuses."""
 
 from .. import prim
 from ..core import Value
 from ..errors import IrtoolError
-from ..lazy import np
-from ..opdef import KERNELS, composite, computes, opaque
+from ..opdef import composite, opaque
 from ..prim import Int, Ints
 from ..sizes import Size, product
-from ..types import Array, DType, TensorType
-from . import _unstable_sorts
+from ..types import DType, TensorType
 from ._common import check_choice, positions
 from ._places import flattened
 from .elementwise import divide
@@ -22,31 +20,6 @@ def unstable_order(x: Value, *, axis: int, count: Size, descending: bool, method
     check_choice("method", method, "argsort", "topk", "unsorted topk")
     type: TensorType = prim.sort_order.function(x, axis=axis, count=count)
     return type
-
-
-@computes(unstable_order)
-def _unstable_order(x: Array, axis: int, count: int, descending: bool, method: str) -> Array:
-    rows = np.moveaxis(x, axis, -1)
-    order: Array = KERNELS[prim.sort_order](rows, -1, min(count + 1, rows.shape[-1]), descending)
-    leading = np.take_along_axis(rows, order, -1)
-    is_settled = (leading[..., 1:] != leading[..., :-1]).all(-1) & (method != "unsorted topk")
-    order = order[..., :count]
-    if count and (method != "argsort" or count > 16):  # a short `std::sort` is stable
-        for row in map(tuple, np.argwhere(~is_settled)):
-            _, ranks = np.unique(rows[row], return_inverse=True)
-            order[row] = _as_in_paddle(ranks if descending else -ranks, count, method)
-    return np.moveaxis(order, -1, axis)
-
-
-def _as_in_paddle(scores: Array, count: int, method: str) -> Array:
-    if method == "argsort":
-        return _unstable_sorts.sort(scores)
-    if count * 64 < len(scores):
-        return _unstable_sorts.partial_sort(scores, count)
-    order = _unstable_sorts.nth_element(scores, count - 1)
-    if method == "topk":
-        order[:-1] = order[_unstable_sorts.sort(scores[order[:-1]])]
-    return order
 
 
 @composite
@@ -145,12 +118,6 @@ def running_extreme_places(x: Value, *, axis: int, largest: bool) -> TensorType:
     return TensorType(DType.i64, x.shape)
 
 
-@computes(running_extreme_places)
-def _running_extreme_places(x: Array, axis: int, largest: bool) -> Array:
-    leads = (x == (np.maximum if largest else np.minimum).accumulate(x, axis)) | np.isnan(x)
-    return np.maximum.accumulate(np.where(leads, np.indices(x.shape, sparse=True)[axis], 0), axis)
-
-
 @opaque
 def searchsorted(sorted_sequence: Value, values: Value, *, out_int32: bool = False, right: bool = False) -> TensorType:
     """The sequence is one vector, or has a row for each row of `values`."""
@@ -161,11 +128,3 @@ def searchsorted(sorted_sequence: Value, values: Value, *, out_int32: bool = Fal
         for a, b in zip(sorted_sequence.shape[:-1], values.shape):
             prim.require_equal(a, b, complaint)
     return TensorType(DType.i32 if out_int32 else DType.i64, values.shape)
-
-
-@computes(searchsorted)
-def _searchsorted(sorted_sequence: Array, values: Array, out_int32: bool, right: bool) -> Array:
-    found = np.empty(values.shape, "int64")
-    for row in np.ndindex(sorted_sequence.shape[:-1]):
-        found[row] = np.searchsorted(sorted_sequence[row], values[row], "right" if right else "left")
-    return found

@@ -80,7 +80,8 @@ def constant_values(program: Program) -> set[Value]:
             is_constant = op["name"] in program.weights and op["name"] not in changing
         else:
             is_static = not any(isinstance(leaf, Expr) for leaf in leaves(tuple(op.arguments.values())))
-            is_constant = op.definition.family in _FOLDABLE and is_static and constants.issuperset(op.operands)
+            is_foldable = op.definition.family in _FOLDABLE and op.definition is not prim.windows
+            is_constant = is_foldable and is_static and constants.issuperset(op.operands)
         if is_constant:
             constants.add(op.result)
     return constants
@@ -136,7 +137,7 @@ class _Recipe:
         return any(not callable(step) and OPS[step[0]] in (prim.take, prim.floordiv, prim.mod) for step in self.steps)
 
     def __call__(self) -> Array:
-        from ...ir.reference import evaluate
+        from ...ir.folds import fold
 
         arrays: list[Array] = []
 
@@ -144,7 +145,7 @@ class _Recipe:
             return arrays[leaf.place] if isinstance(leaf, _Step) else leaf
 
         for step in self.steps:
-            arrays += [step()] if callable(step) else evaluate(OPS[step[0]], map_arguments(step[1], resolve), [step[2]])
+            arrays += [step()] if callable(step) else fold(step[0], map_arguments(step[1], resolve), [step[2]])
         return arrays[-1]
 
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from . import prim
-from .opdef import computes
-from .types import Array
+from ...ir import prim
+from ...ir.opdef import computes
+from ...ir.types import Array
 
 
 def _keys(x: Array) -> Array:

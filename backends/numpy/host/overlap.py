@@ -1,11 +1,14 @@
 """NumPy routines for the host ops that choose among boxes. Overlaps are computed in the boxes' own precision."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Iterator
 
-from ..errors import IrtoolError
-from ..lazy import np
-from ..types import Array
+import numpy as np
+
+from ....ir.errors import IrtoolError
+from ....ir.types import Array
 
 # Boxes are compared this many at a time, which keeps the matrices in the cache.
 BLOCK = 128
@@ -83,7 +86,7 @@ def suppress(
     *,
     extra: int,
     eta: float = 1.0,
-    labels: "Array | None" = None,
+    labels: Array | None = None,
     limit: int = -1,
     keep_empty: bool = False,
 ) -> Array:

@@ -5,9 +5,10 @@ Scores saturate at exactly 1, and then the order of equal ones decides which box
 
 import heapq
 
-from ..lazy import np
-from ..types import Array
-from ._overlap import descending
+import numpy as np
+
+from ....ir.types import Array
+from .overlap import descending
 
 
 class _Score(float):

@@ -1,0 +1,3 @@
+"""The NumPy kernels of the ops that have no decomposition. Importing this registers them."""
+
+from . import assorted, beams, proposals, solvers, sorting, suppression  # noqa: F401
