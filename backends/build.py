@@ -14,12 +14,12 @@ from ..passes import run_passes
 from .model import Model
 from .numpy.executor import NumpyExecutor
 from .numpy.roi_align import keep_roi_align_whole
+from .runtime.cuda import find_gpu
+from .runtime.device import Device
+from .runtime.interpreter import Interpreter
+from .runtime.memory import DeviceStore
 from .triton.codegen import generate
-from .triton.cuda import find_gpu
-from .triton.device import Device
 from .triton.executor import TritonExecutor
-from .triton.interpreter import Interpreter
-from .triton.memory import DeviceStore
 from .triton.tuning import TuningGpu
 from .walker import Store
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from . import pd, prim
+from . import hooks, pd, prim
 from .builtin import FUSION, IF, SCAN, WHILE, if_else, scan, while_loop, yield_values
 from .core import OPS, Block, Op, Value, leaves
 from .derivatives import DERIVATIVES, unbroadcast
@@ -84,6 +84,9 @@ def find_definition(name: str) -> OpDef[..., Any] | None:
         if forward is not None and forward.family is Family.COMPOSITE and "out_grad" not in forward.parameters:
             _define_gradient(forward)
     return OPS.get(name)
+
+
+hooks.on_unknown_name.append(find_definition)
 
 
 def _define_gradient(forward: OpDef[..., Any]) -> None:

@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from . import prim
+from .blame import blaming
 from .core import OPS, Block, Op, Value, map_arguments, map_leaves
 from .derivatives import derivative
 from .errors import IrtoolError
 from .lazy import np
 from .opdef import KERNELS, Builder, Family, OpDef, SymbolSupply, as_tuple
-from .plugins import blaming
 from .program import Program
 from .rebuild import rebuild
 from .types import Array, DType, TensorType, checked_type, format_shape

@@ -15,7 +15,7 @@ from typing import Any, Generic, ParamSpec, Self, TypeVar
 from .contents import track_contents
 from .core import OPS, Block, Contents, Location, Op, Value, arguments_key, frozen, map_arguments
 from .errors import IrtoolError
-from .plugins import load_installed
+from .hooks import ask_for
 from .sizes import Expr, symbol
 from .types import TensorType
 
@@ -84,12 +84,11 @@ class OpDef(Generic[P, R]):
 
 
 def _named(name: str) -> OpDef[..., Any]:
-    from .autodiff import find_definition
-
-    load_installed()
-    if (definition := find_definition(name)) is None:
+    """Stored pickles call this by its name."""
+    ask_for(name)
+    if name not in OPS:
         raise IrtoolError(f"the op {name} is not defined; import its plug-in first")
-    return definition
+    return OPS[name]
 
 
 KERNELS: dict[OpDef[..., Any], Kernel] = {}

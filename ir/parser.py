@@ -14,9 +14,9 @@ from .bulk import in_bulk
 from .core import Block, Location, Op, Value
 from .custom import PREFIX
 from .errors import IrtoolError
+from .hooks import ask_for
 from .limits import MOST_DIGITS, MOST_NESTED_BLOCKS, MOST_SIZE_TERMS, check_limit, check_tensor
 from .opdef import SymbolSupply
-from .plugins import load_installed
 from .printer import FORMAT, PLAIN_NAME, VERSION
 from .program import Program
 from .sizes import Expr, Size
@@ -157,7 +157,7 @@ class _Parser:
         if labels:
             self.expect("=")
         if is_custom := self.token.startswith(PREFIX):
-            load_installed()
+            ask_for(self.token)
         if (definition := find_definition(self.token)) is None:
             raise self.unexpected("an op whose plug-in is loaded" if is_custom else "the name of a known op")
         self.take()

@@ -4,9 +4,9 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
+from ..ir.blame import describe, file_of
 from ..ir.core import Op
 from ..ir.errors import IrtoolError
-from ..ir.plugins import describe, file_of
 from ..ir.program import Program
 
 

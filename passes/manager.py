@@ -10,7 +10,7 @@ from typing import Any, TextIO, TypeVar
 
 from ..ir.bulk import in_bulk
 from ..ir.errors import IrtoolError
-from ..ir.plugins import load_installed
+from ..ir.hooks import ask_for
 from ..ir.program import Program
 from ..ir.verifier import verify as verify_program
 from .diffs import diff
@@ -155,7 +155,7 @@ def _expand(passes: str | Pass) -> Iterator[tuple[str, str, Pass]]:
             raise IrtoolError(f"cannot read '{passes[position:]}' as passes; write them as name{{option=value}},name")
         name, options, position = step.group(1), step.group(2) or "", step.end()
         if name not in PASSES and name not in PIPELINES:
-            load_installed()
+            ask_for(name)
         if name in PASSES:
             text = f"{name}{{{options}}}" if options else name
             yield name, text, functools.partial(PASSES[name], **_options(name, options))

@@ -7,11 +7,11 @@ from typing import Any
 
 import attrs
 
+from ..ir.blame import blaming
 from ..ir.builtin import FUSION
 from ..ir.core import Block, Op, Value
 from ..ir.errors import IrtoolError
 from ..ir.opdef import OpDef, as_tuple
-from ..ir.plugins import blaming
 from ..ir.program import Program
 
 Replacement = Value | Sequence[Value] | None

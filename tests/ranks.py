@@ -12,7 +12,7 @@ from recorded import read
 from test_training import TRAINING, assert_moved_as_in_paddle, steps
 
 import irtool
-from irtool.backends.collectives import world
+from irtool.backends.runtime.collectives import world
 from irtool.backends.triton.executor import TritonExecutor
 from irtool.ir import DType, pd
 from irtool.passes import run_passes

@@ -9,8 +9,8 @@ from stub_driver import StubDriver
 
 import irtool
 from irtool.backends.build import triton_model
+from irtool.backends.runtime.cuda import find_gpu
 from irtool.backends.triton import tuning
-from irtool.backends.triton.cuda import find_gpu
 from irtool.backends.triton.tuning import TuningGpu
 from irtool.ir import DType, Program, TensorType, pd
 

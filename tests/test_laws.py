@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 import irtool
 from irtool.backends.build import triton_model
+from irtool.backends.runtime.interpreter import Interpreter
 from irtool.backends.triton.codegen import distinct_kernels, generate
 from irtool.backends.triton.compiler import Target, compile_kernels
-from irtool.backends.triton.interpreter import Interpreter
 from irtool.ir import DType, parse, pd, sizes, verify
 from irtool.ir.builtin import FUSION
 from irtool.ir.rebuild import bind_inputs, rebuild

@@ -13,6 +13,7 @@ from marks import BACKENDS
 from recorded import MODELS, assert_close, read
 
 import irtool
+from irtool import _plugins as plugins
 from irtool._cli import cli
 from irtool.ir import (
     DType,
@@ -22,7 +23,6 @@ from irtool.ir import (
     fresh_size,
     parse,
     pd,
-    plugins,
     prim,
     register_gradient,
     register_host_op,

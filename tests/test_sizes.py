@@ -5,7 +5,7 @@ import operator
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from irtool.backends.triton.writer import ravel, unravel
+from irtool.backends.triton.templates.writer import ravel, unravel
 from irtool.ir import sizes, symbol
 
 PLAIN = {

@@ -12,9 +12,9 @@ import irtool
 from irtool.backends.build import triton_model
 from irtool.backends.triton.codegen import generate
 from irtool.backends.triton.executor import host_ops
+from irtool.backends.triton.schedule.buffers import stored_results
 from irtool.ir import parse
 from irtool.passes import run_passes
-from irtool.passes.buffers import stored_results
 from irtool.training import Trainer, load_state, save_state
 
 TRAINING = FIXTURES / "training"

@@ -17,9 +17,9 @@ from benchmarks import models, torch_models
 
 import irtool
 from irtool.backends.build import default_device, triton_model
-from irtool.backends.triton.cuda import Gpu
-from irtool.backends.triton.device import Device
-from irtool.backends.triton.memory import Allocation
+from irtool.backends.runtime.cuda import Gpu
+from irtool.backends.runtime.device import Device
+from irtool.backends.runtime.memory import Allocation
 from irtool.ir import DType, Program, TensorType, Value, parameter, pd, set_parameter
 from irtool.ir.rebuild import pin
 from irtool.ir.types import Array

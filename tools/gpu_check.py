@@ -18,8 +18,8 @@ from source_tree import ROOT
 
 import irtool
 from irtool.backends.build import default_device
+from irtool.backends.runtime.cuda import Gpu
 from irtool.backends.triton.codegen import distinct_kernels, generate
-from irtool.backends.triton.cuda import Gpu
 from irtool.ir.rebuild import rebuild
 from irtool.ir.types import Array
 from irtool.passes import run_passes

@@ -11,7 +11,7 @@ from ...ir.core import Block, Op, Value
 from ...ir.opdef import Family, as_tuple
 from ...ir.program import Program
 from ...ir.types import Array
-from ..collectives import world
+from ..runtime.collectives import world
 from ..walker import Store, Walker
 from .fast_paths import FAST_PATHS
 from .reference import KERNELS, evaluate

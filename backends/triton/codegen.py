@@ -14,19 +14,19 @@ from ...ir.opdef import Family
 from ...ir.program import Program
 from ...ir.sizes import Expr, product
 from ...ir.types import DType
-from ...passes.buffers import launches
-from ...passes.sizing import SizeFacts
-from . import tiles
-from .attention import emit_attention
-from .batches import batched
-from .contractions import PRECISIONS, emit_conv, emit_matmul, emit_window
-from .elements import Elements
-from .kernel import HEADER, Kernel, KernelCall, Template
-from .nest import Nest
-from .rows import emit_rows
-from .selection import emit_selection
-from .spine import Spine
-from .writer import Index, ravel, unravel
+from ..runtime.kernel import HEADER, Kernel, KernelCall, Template
+from .schedule import tiles
+from .schedule.buffers import launches
+from .schedule.sizing import SizeFacts
+from .templates.attention import emit_attention
+from .templates.batches import batched
+from .templates.contractions import PRECISIONS, emit_conv, emit_matmul, emit_window
+from .templates.elements import Elements
+from .templates.nest import Nest
+from .templates.rows import emit_rows
+from .templates.selection import emit_selection
+from .templates.spine import Spine
+from .templates.writer import Index, ravel, unravel
 
 _CONTRACTIONS = {prim.matmul: emit_matmul, prim.conv: emit_conv, prim.pool: emit_window, prim.attention: emit_attention}
 

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import attrs
 
 from ...ir.errors import IrtoolError
-from .kernel import Kernel, Tiles
-from .workers import Worker
+from ..runtime.kernel import Kernel, Tiles
+from ..runtime.workers import Worker
 
 # The most shared memory that one block may ask for.
 _SHARED_BYTES = {80: 166912, 86: 101376, 87: 166912, 89: 101376, 90: 232448, 100: 232448, 120: 101376}
@@ -51,7 +51,7 @@ def compile_kernels(kernels: Sequence[Kernel], target: Target) -> list[Binary]:
     from tqdm import tqdm
 
     count = min(-(-len(kernels) // _KERNELS_PER_WORKER), os.cpu_count() or 1, _MOST_WORKERS)
-    workers = [Worker("compiler_service", interpret=False) for _ in range(count)]
+    workers = [Worker(f"{__package__}.compiler_service", interpret=False) for _ in range(count)]
     idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
     for worker in workers:
         idle.put(worker)

@@ -13,10 +13,10 @@ from triton.compiler import ASTSource
 
 from ...ir.errors import IrtoolError
 from ...ir.types import DType
+from ..runtime.device import POINTER_ALIGNMENT
+from ..runtime.jit import jit_function
+from ..runtime.kernel import Kernel, Tiles
 from .compiler import Binary, Target
-from .device import POINTER_ALIGNMENT
-from .jit import jit_function
-from .kernel import Kernel, Tiles
 
 _POINTEES = {DType.bool: "u8", DType.f16: "fp16", DType.f32: "fp32", DType.f64: "fp64"}
 _REGISTERS_PER_THREAD, _REGISTERS_PER_BLOCK = 255, 65536

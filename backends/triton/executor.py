@@ -16,14 +16,14 @@ from ...ir.errors import IrtoolError
 from ...ir.opdef import Family, as_tuple
 from ...ir.program import Program
 from ...ir.types import Array, DType
-from ...passes.buffers import stored_results
 from ..numpy.reference import evaluate
+from ..runtime.device import ALIGNMENT, POINTER_ALIGNMENT, Device, Launch
+from ..runtime.exchange import exchange
+from ..runtime.kernel import LARGEST_SPLIT_TILE, MOST_SPLIT_PROGRAMS, KernelCall
+from ..runtime.memory import Allocation, Buffer, DeviceStore, Pool
 from ..walker import Walker
 from .codegen import distinct_kernels
-from .device import ALIGNMENT, POINTER_ALIGNMENT, Device, Launch
-from .exchange import exchange
-from .kernel import LARGEST_SPLIT_TILE, MOST_SPLIT_PROGRAMS, KernelCall
-from .memory import Allocation, Buffer, DeviceStore, Pool
+from .schedule.buffers import stored_results
 
 _RESIDENT = (PARAMETER, prim.constant)
 _NEEDS_NO_DATA = (*_RESIDENT, FUSION, SET_PARAMETER, YIELD, prim.require, prim.reshape)

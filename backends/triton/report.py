@@ -6,10 +6,10 @@ from typing import Any
 from ...ir import sizes
 from ...ir.core import Op, Value
 from ...ir.program import Program
+from ..runtime.kernel import KernelCall
 from .codegen import distinct_kernels
 from .compiler import Target, compile_kernels
 from .executor import arena_layout, host_ops
-from .kernel import KernelCall
 
 
 def compile_and_report(

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import attrs
 
+from ..runtime.cuda import Gpu, Loaded
+from ..runtime.device import Launch
+from ..runtime.kernel import Kernel
 from .compiler import compile_kernels
-from .cuda import Gpu, Loaded
-from .device import Launch
-from .kernel import Kernel
-from .tiles import next_power_of_two, tuning_candidates
+from .schedule.tiles import next_power_of_two, tuning_candidates
 
 _LAUNCHES_TIMED, _ROUNDS = 10, 3
 

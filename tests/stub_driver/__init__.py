@@ -11,8 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from irtool.backends.triton import cuda, tuning
-from irtool.backends.triton.interpreter import Interpreter
+from irtool.backends.runtime import cuda
+from irtool.backends.runtime.interpreter import Interpreter
+from irtool.backends.triton import tuning
 
 TRITON = Path(importlib.util.find_spec("triton").origin).parent / "backends" / "nvidia"
 HOOK = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.POINTER(ctypes.c_uint64))

@@ -9,7 +9,7 @@ from pathlib import Path
 import attrs
 import numpy as np
 
-from irtool.backends.collectives import world
+from irtool.backends.runtime.collectives import world
 from irtool.ir import DType, pd
 from irtool.passes import run_passes
 from irtool.training import Constant, Graph, Kaiming, Momentum, Trainer

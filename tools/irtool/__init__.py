@@ -10,8 +10,10 @@ _was_collecting = gc.isenabled()
 gc.disable()  # the op tables are thousands of objects, and none is garbage
 try:
     from ._api import build, compile, load, save, triton_source
+    from ._plugins import load_installed as _load_installed
     from ._rules import register_rule
     from .ir import IrtoolError, Program
+    from .ir import hooks as _hooks
     from .translator.legacy.legacy_op import LegacyOp
 finally:
     if _was_collecting:
@@ -33,6 +35,14 @@ __all__ = [
     "save",
     "triton_source",
 ]
+
+
+def _register_backend_passes() -> None:
+    from .backends.triton import schedule  # noqa: F401
+
+
+_hooks.on_passes_ready.append(_register_backend_passes)
+_hooks.on_unknown_name.insert(0, lambda name: _load_installed())  # first, since an op's gradient needs the op
 
 
 def __getattr__(name: str) -> Any:

@@ -8,17 +8,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from ._plugins import load_installed
 from .ir import IrtoolError, Op, Program
 from .ir.custom import without_custom_composites
 from .ir.names import gradient_of
-from .ir.plugins import load_installed
 from .ir.rebuild import bind_inputs, pin, rebuild
 from .translator.files.disk import check_outputs, explaining_os_errors, write_files
 from .translator.storage import PADDLE_FORMATS, ir_files, read_model
 
 if TYPE_CHECKING:
     from .backends.model import Model
-    from .backends.triton.kernel import KernelCall
+    from .backends.runtime.kernel import KernelCall
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Shapes: TypeAlias = Mapping[str, Sequence[int]]

@@ -12,7 +12,8 @@ from typing import Any
 import click
 
 from . import __version__, _api
-from .ir import IrtoolError, Program, plugins
+from ._plugins import load_file, load_installed
+from .ir import IrtoolError, Program
 from .ir.rebuild import pin
 from .translator.files.disk import check_outputs, npz_content, read_npz, write_files
 from .translator.storage import PADDLE_FORMATS
@@ -83,9 +84,9 @@ def _write(program: Program, output: Path | None, format: str) -> None:
 
 def _load_plugins(context: click.Context, parameter: click.Parameter, files: tuple[Path, ...]) -> None:
     context.meta["irtool.plugins"] = files
-    plugins.load_installed()
+    load_installed()
     for file in files:
-        plugins.load_file(file)
+        load_file(file)
 
 
 def _plugins() -> tuple[Path, ...]:

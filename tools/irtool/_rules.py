@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 from .ir import IrtoolError, Value
+from .ir.blame import blaming
 from .ir.opdef import as_tuple
-from .ir.plugins import blaming
 from .translator.legacy import rules  # noqa: F401 (irtool's own must be entered first)
 from .translator.legacy.legacy_op import RULES, LegacyOp, Outputs, Rule
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from . import _api
-from .backends.collectives import world
+from .backends.runtime.collectives import world
 from .ir import IrtoolError
 from .ir.types import Array
 from .training import Sharding, Trainer, load_state

@@ -16,7 +16,8 @@ from ...ir.sizes import Size, symbol
 from ...ir.types import DType, TensorType
 from ..files.desc import ARRAY, BlockDesc, VarDesc, dtype_of
 from . import rules  # noqa: F401 (fills RULES)
-from .gradients import backward_blocks, find_rule
+from .gradients import backward_blocks, find_rule, forward_type
+from .running import run_op
 from .scope import INTERFACE, RootScope, dense
 from .variables import LodTensor, lod_names
 
@@ -48,7 +49,8 @@ def _translate(blocks: Sequence[BlockDesc], stored: Mapping[str, TensorType], ha
     fed = fed_names(block)
     sizes = (symbol(f"d{number}") for number in itertools.count())
     with Builder(body, SymbolSupply()) as builder:
-        scope = RootScope(blocks, stored, has_0d)
+        reversed_types = {forward_type(op.type) for op in blocks[0].ops}
+        scope = RootScope(blocks, stored, has_0d, run_op, reversed_types)
         feeds = {name: _feed(scope.declared(name), sizes) for name in dict.fromkeys(fed)}
         for name, feed in feeds.items():
             scope.write(name, feed)

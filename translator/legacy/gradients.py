@@ -6,8 +6,6 @@ a backward branch or loop run: it only tells which variables have gradients.
 
 from collections.abc import Mapping, Sequence
 
-import attrs
-
 from ...ir import pd
 from ...ir.autodiff import backpropagate, resized_like, zeros_like
 from ...ir.core import Op, Value
@@ -15,24 +13,14 @@ from ...ir.errors import IrtoolError
 from ...ir.names import gradient_name, gradient_of
 from ...ir.opdef import current_builder
 from ...ir.rebuild import data_read
-from ..files.desc import BlockDesc, OpDesc
+from ..files.desc import BlockDesc
 from .legacy_op import RULES, LegacyOp, Outputs, Rule
+from .scope import Forward
 from .stacks import Stack
 from .variables import Content, ListedArray, LodTensor, Maybe, StackedArray, Unset, is_same
 
 EMPTY = "@EMPTY@"
 _IRREGULAR = {"cross_entropy_grad2": "cross_entropy2"}
-
-
-@attrs.define(eq=False)
-class Forward:
-    """A legacy op as it was translated, with what its inputs held before it and its outputs after it."""
-
-    desc: OpDesc
-    inputs: Mapping[str, Sequence[Content]]
-    outputs: Mapping[str, Sequence[Content]]
-    ops: Sequence[Op]
-    is_reversed: bool = False
 
 
 def forward_type(type: str) -> str | None:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import attrs
 
@@ -17,10 +17,8 @@ from ...ir.opdef import OpDef
 from ...ir.prim import Ints
 from ...ir.types import DType
 from ..files.desc import OpDesc, dtype_of
+from .scope import Scope
 from .variables import Content, LodTensor, TensorArray
-
-if TYPE_CHECKING:
-    from .scope import Scope
 
 # A bare value takes the sequences of the op's main input if it has the same rows. A `LodTensor` states its own.
 # A slot that is given None keeps what its variables held before.

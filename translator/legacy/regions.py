@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import attrs
 
@@ -13,10 +12,8 @@ from ...ir.core import Value
 from ...ir.errors import IrtoolError
 from ...ir.opdef import current_builder
 from .forms import Form, form_of, joined
+from .scope import Scope
 from .variables import Content, Maybe, Unset
-
-if TYPE_CHECKING:
-    from .scope import Scope
 
 _MOST_ATTEMPTS = 20
 

@@ -4,23 +4,33 @@ from __future__ import annotations
 
 import collections
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+
+import attrs
 
 from ...ir import pd
 from ...ir.builtin import PARAMETER
-from ...ir.core import Location, Value
+from ...ir.core import Op, Value
 from ...ir.errors import IrtoolError
 from ...ir.names import gradient_name
-from ...ir.opdef import as_tuple, current_builder
+from ...ir.opdef import current_builder
 from ...ir.types import TensorType
-from ...ir.verifier import MALFORMED
 from ..files.desc import ARRAY, DENSE, BlockDesc, OpDesc, VarDesc, dtype_of
 from .forms import form_of
-from .gradients import EMPTY, Forward, find_rule, forward_type
-from .legacy_op import ARRAY_RULES, LegacyOp, Rule
 from .variables import Content, ListedArray, LodTensor, Maybe, TensorArray, Unset, is_same
 
 INTERFACE = ("feed", "fetch")
+
+
+@attrs.define(eq=False)
+class Forward:
+    """A legacy op as it was translated, with what its inputs held before it and its outputs after it."""
+
+    desc: OpDesc
+    inputs: Mapping[str, Sequence[Content]]
+    outputs: Mapping[str, Sequence[Content]]
+    ops: Sequence[Op]
+    is_reversed: bool = False
 
 
 class Scope:
@@ -136,68 +146,25 @@ class Scope:
         outer = builder.location
         for index, op in enumerate(self.block.ops):
             if op.type not in INTERFACE:
-                self._run(op, index)
+                self.root.run_op(self, op, index)
         builder.location = outer
-
-    def _rule(self, desc: OpDesc) -> Rule:
-        for name in (name for names in desc.inputs.values() for name in names) if desc.type in ARRAY_RULES else ():
-            if (form := form_of(self.content(name))) and form.is_array:
-                return ARRAY_RULES[desc.type]
-        rule = find_rule(desc.type)
-        assert rule is not None
-        return rule
-
-    def _run(self, desc: OpDesc, index: int) -> None:
-        builder = current_builder()
-        builder.location = Location(self.index, index, desc.type)
-        rule, op = self._rule(desc), LegacyOp(desc, self)
-        slots = {slot: names for slot, names in desc.outputs.items() if slot not in rule.kept and names}
-        written = tuple([name for slot, names in slots.items() if slot not in rule.unused for name in names])
-        builder.location = Location(self.index, index, desc.type, written)
-        is_reversed = self is self.root and desc.type in self.root.reversed_types
-        before = self._contents(desc.inputs) if is_reversed else {}
-        first = len(builder.created)
-        try:
-            outputs = rule.build(op)
-        except MALFORMED as error:
-            raise IrtoolError(f"an attribute or input is malformed ({error})") from error
-        op.check_all_read()
-        for slot, names in slots.items():
-            if outputs.get(slot, ()) is None:
-                continue
-            results = (
-                (_uncomputed(slot, desc.type),) * len(names) if slot in rule.unused else as_tuple(outputs.get(slot))
-            )
-            if len(results) != len(names):
-                raise IrtoolError(f"the output {slot} has {len(names)} variables, but the op gives {len(results)}")
-            contents = [
-                op.with_shared_lod(self._ranked(name, result)) if isinstance(result, Value) else result
-                for name, result in zip(names, results)
-            ]
-            for name, content in zip(names, contents):
-                if name != EMPTY:
-                    self.write(name, content)
-        if is_reversed:
-            after = self._contents({slot: names for slot, names in desc.outputs.items() if names})
-            forward = Forward(desc, before, after, builder.created[first:])
-            for name in (name for names in (desc.inputs | desc.outputs).values() for name in names):
-                self.root.mentions[name].append(forward)
-
-    def _contents(self, slots: Mapping[str, Sequence[str]]) -> dict[str, list[Content]]:
-        return {slot: list(map(self.content, names)) for slot, names in slots.items()}
-
-    def _ranked(self, name: str, value: Value) -> Value:
-        is_vector = not self.root.has_0d and not value.rank and tuple(self.declared(name).dims) == (1,)
-        return pd.reshape(value, [1]) if is_vector else value
 
 
 class RootScope(Scope):
     """The scope of block 0. `stored` has the types of the weights as their files give them.
 
-    Without `has_0d`, a 0-D result gets the shape [1] wherever its variable is declared so.
+    Without `has_0d`, a 0-D result gets the shape [1] wherever its variable is declared so. `run_op` translates an
+    op, given its index. `reversed_types` are the op types for which the block has a backward op.
     """
 
-    def __init__(self, blocks: Sequence[BlockDesc], stored: Mapping[str, TensorType], has_0d: bool) -> None:
+    def __init__(
+        self,
+        blocks: Sequence[BlockDesc],
+        stored: Mapping[str, TensorType],
+        has_0d: bool,
+        run_op: Callable[[Scope, OpDesc, int], None],
+        reversed_types: set[str | None],
+    ) -> None:
         super().__init__(None, 0)
         self.root, self.has_0d = self, has_0d
         self.blocks, self._stored, self._builder = blocks, stored, current_builder()
@@ -206,7 +173,7 @@ class RootScope(Scope):
         self._unmarked = {gradient_name(name): name for name in updated}
         self.parameters: dict[str, Value] = {}
         self.draws: collections.Counter[str] = collections.Counter()
-        self.reversed_types = {forward_type(op.type) for op in blocks[0].ops}
+        self.run_op, self.reversed_types = run_op, reversed_types
         self.mentions: dict[str, list[Forward]] = collections.defaultdict(list)
 
     def _store(self, name: str, content: Content) -> None:
@@ -233,11 +200,6 @@ class RootScope(Scope):
 def _tensor_type(code: int, dims: tuple[int, ...]) -> TensorType:
     """Equal types are then one object, which is hashed once and compared by identity."""
     return TensorType(dtype_of(code), dims)
-
-
-@functools.cache
-def _uncomputed(slot: str, type: str) -> Unset:
-    return Unset(f"is the {slot} output of {type}, which irtool does not compute")
 
 
 def dense(variable: VarDesc) -> VarDesc:

@@ -28,7 +28,7 @@ def _unstable_order(x: Array, axis: int, count: int, descending: bool, method: s
         for row in map(tuple, np.argwhere(~is_settled)):
             _, ranks = np.unique(rows[row], return_inverse=True)
             order[row] = _as_in_paddle(ranks if descending else -ranks, count, method)
-    return np.moveaxis(order, -1, axis)
+    return np.asarray(np.moveaxis(order, -1, axis))
 
 
 def _as_in_paddle(scores: Array, count: int, method: str) -> Array:

@@ -1,17 +1,15 @@
 """A tensor that is spread over a mesh of ranks."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import attrs
 import numpy as np
 
-from ..backends.collectives import world
-from ..backends.numpy.executor import NumpyExecutor
-from ..ir import DType, IrtoolError, Program, TensorType
+from ..backends.ranks.parts import replicated, resharded
+from ..backends.runtime.collectives import world
+from ..ir import DType, IrtoolError
 from ..ir.mesh import DistAttr, integers
 from ..ir.types import Array
-from ..passes.distributed.sharding import reshard
 
 
 def _unchangeable(given: Any) -> Array:
@@ -40,22 +38,15 @@ class DistTensor:
         """This rank's part of an array that every rank has. Nothing is sent."""
         shape, own = np.shape(array), world().rank if rank is None else rank
         attr.window(shape, own)
-        return cls(shape, _replicated(attr, shape), array, rank=own).reshard(attr)
+        return cls(shape, replicated(attr, shape), array, rank=own).reshard(attr)
 
     def reshard(self, attr: DistAttr) -> "DistTensor":
         """The same tensor in another layout, on this mesh or another. Every rank must call it."""
         attr.window(self.shape, self.rank)
         if attr.mesh != self.attr.mesh:
             return self.from_global(self.to_global(), attr, rank=self.rank)
-        type = TensorType(DType(self.local.dtype.name), self.local.shape)
-        program = Program.build({"x": type}, lambda x: {"y": reshard(x, self.shape, self.attr, attr, self.rank)})
-        (local,) = NumpyExecutor(program).run([self.local], {})
-        return attrs.evolve(self, attr=attr, local=local)
+        return attrs.evolve(self, attr=attr, local=resharded(self.local, self.shape, self.attr, attr, self.rank))
 
     def to_global(self) -> Array:
         """The whole tensor. Every rank must call it."""
-        return np.array(self.reshard(_replicated(self.attr, self.shape)).local)
-
-
-def _replicated(attr: DistAttr, shape: Sequence[int]) -> DistAttr:
-    return DistAttr(attr.mesh, [-1] * len(shape))
+        return np.array(self.reshard(replicated(self.attr, self.shape)).local)

@@ -2,7 +2,7 @@
 
 import json
 import types
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import attrs
@@ -57,12 +57,3 @@ class Sharding:
 
     def _attr(self, name: str, rank: int) -> DistAttr:
         return DistAttr(self.mesh, self.dims_mapping.get(name, [-1] * rank))
-
-    def _check(self, shapes: Mapping[str, Sized]) -> None:
-        for name, mapping in self.dims_mapping.items():
-            if name not in shapes:
-                raise IrtoolError(f"the sharding names '{name}', which is no variable of the program")
-            if len(mapping) != len(shapes[name]):
-                raise IrtoolError(
-                    f"the mapping {list(mapping)} does not fit '{name}', which has {len(shapes[name])} axes"
-                )

@@ -1,14 +1,15 @@
 """Runs startup programs."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sized
 from typing import Any
 
 import numpy as np
 
 from ..backends.build import Backend
-from ..backends.collectives import world
-from ..ir import IrtoolError, Program, TensorType, prim
+from ..backends.ranks.parts import check_mappings, shape_of, whole
+from ..backends.runtime.collectives import world
+from ..ir import IrtoolError, Program, TensorType
 from ..ir.names import SEED
 from ..ir.rebuild import rebuild
 from ..ir.types import Array, format_shape
@@ -19,10 +20,6 @@ from ._sharding import Sharding
 _ELEMENTS_AT_ONCE = {"numpy": 1 << 20, "triton": 1 << 28}
 # Which part of a variable is wanted, given its name and shape.
 Part = Callable[[str, tuple[int, ...]], Window]
-
-
-def whole(name: str, shape: tuple[int, ...]) -> Window:
-    return tuple(map(range, shape))
 
 
 def initialize(
@@ -45,8 +42,9 @@ def initialize(
 def part_of(startup: Program, state: Mapping[str, Any], sharding: Sharding | None, rank: int | None) -> Part:
     if sharding is None:
         return whole
-    shapes = {name: np.shape(array) for name, array in state.items()}
-    sharding._check(shapes | {name: value.shape for name, value in (startup.parameters | startup.updates).items()})
+    shapes: dict[str, Sized] = {name: np.shape(array) for name, array in state.items()}
+    shapes |= {name: value.shape for name, value in (startup.parameters | startup.updates).items()}
+    check_mappings(sharding.dims_mapping, shapes)
     sharding.mesh.coordinates(own := world().rank if rank is None else rank)
     return lambda name, shape: sharding._attr(name, len(shape)).window(shape, own)
 
@@ -62,10 +60,6 @@ def fitted(name: str, given: Any, type: TensorType) -> Array:
 
 def seed_array(seed: int) -> Array:
     return np.array(seed % 2**64, "uint64").astype("int64")
-
-
-def shape_of(type: TensorType) -> tuple[int, ...]:
-    return tuple(prim.static(size, "the shape of a variable") for size in type.shape)
 
 
 def materialize(

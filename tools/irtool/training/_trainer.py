@@ -8,15 +8,16 @@ import numpy as np
 from .._api import select_outputs
 from ..backends.build import Backend
 from ..backends.model import Model
+from ..backends.ranks.layouts import choose_layout
+from ..backends.ranks.parts import shape_of
 from ..ir import IrtoolError, Program
 from ..ir.names import SEED, gradient_of
 from ..ir.rebuild import rebuild
 from ..ir.types import Array
 from ..passes.optimise.cleanup import eliminate_dead_code, hoist_parameters
 from ..passes.training.gradients import aggregate_gradients
-from ._layouts import choose_layout
 from ._sharding import Sharding
-from ._startup import fitted, materialize, seed_array, shape_of
+from ._startup import fitted, materialize, seed_array
 
 
 class Trainer:

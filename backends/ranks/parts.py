@@ -1,0 +1,40 @@
+"""The part of a tensor that one rank holds."""
+
+from collections.abc import Mapping, Sequence, Sized
+
+import numpy as np
+
+from ...ir import DType, IrtoolError, Program, TensorType, prim
+from ...ir.mesh import DistAttr
+from ...ir.types import Array
+from ...passes.distributed.sharding import reshard
+from ...passes.training.lazy_init import Window
+from ..numpy.executor import NumpyExecutor
+
+
+def whole(name: str, shape: tuple[int, ...]) -> Window:
+    return tuple(map(range, shape))
+
+
+def shape_of(type: TensorType) -> tuple[int, ...]:
+    return tuple(prim.static(size, "the shape of a variable") for size in type.shape)
+
+
+def replicated(attr: DistAttr, shape: Sequence[int]) -> DistAttr:
+    return DistAttr(attr.mesh, [-1] * len(shape))
+
+
+def resharded(local: Array, shape: tuple[int, ...], old: DistAttr, new: DistAttr, rank: int) -> Array:
+    """This rank's part of a tensor of this `shape`, in another layout on the same mesh. Every rank must call it."""
+    new.window(shape, rank)
+    type = TensorType(DType(local.dtype.name), local.shape)
+    program = Program.build({"x": type}, lambda x: {"y": reshard(x, shape, old, new, rank)})
+    return NumpyExecutor(program).run([np.asarray(local, type.dtype.value)], {})[0]
+
+
+def check_mappings(dims_mapping: Mapping[str, Sequence[int]], shapes: Mapping[str, Sized]) -> None:
+    for name, mapping in dims_mapping.items():
+        if name not in shapes:
+            raise IrtoolError(f"the sharding names '{name}', which is no variable of the program")
+        if len(mapping) != len(shapes[name]):
+            raise IrtoolError(f"the mapping {list(mapping)} does not fit '{name}', which has {len(shapes[name])} axes")

@@ -1,0 +1,97 @@
+"""Wraps each group of primitives in a `builtin.fusion`, which a backend makes one kernel of."""
+
+from collections.abc import Sequence
+
+from ....ir import prim
+from ....ir.builtin import FUSION, PARAMETER, SET_PARAMETER, YIELD
+from ....ir.core import Block, Op, Value, map_arguments
+from ....ir.errors import IrtoolError
+from ....ir.opdef import Family
+from ....ir.program import Program
+from ....ir.sizes import Expr
+from ....passes.manager import register_pass
+from ....passes.optimise.updates import update_ops
+from .grouping import Grouping, group_ops
+from .sizing import SizeFacts
+
+_BARRIERS = (Family.COMPOSITE, Family.COLLECTIVE, Family.OPAQUE, Family.SIZES, Family.BUILTIN)
+
+
+@register_pass("fuse")
+def fuse(program: Program, *, most_ops: int = 100) -> None:
+    """Group primitives into kernels. `most_ops` bounds a kernel's spine, and each expression inlined in it."""
+    if most_ops < 1:
+        raise IrtoolError("the option 'most_ops' of 'fuse' must be positive")
+    facts, end, updates = SizeFacts(program), program.body.terminator, update_ops(program.body)
+    for op in updates:
+        program.body.remove(op)
+    stores = [op for op in program.body if op.definition is SET_PARAMETER]
+    for op in stores:
+        program.body.insert(op, before=end)
+    _fuse_block(program.body, facts, most_ops)
+    for op in updates:
+        program.body.insert(op, before=stores[0])
+    if updates:
+        _fuse_run(updates, program.body, stores[0], group_ops(updates, facts, most_ops, in_levels=True))
+
+
+def _fuse_block(block: Block, facts: SizeFacts, most_ops: int) -> None:
+    run: list[Op] = []
+    for op in block:
+        if _stays_in_front(op):
+            continue
+        if op.definition.family not in _BARRIERS:
+            run.append(op)
+            continue
+        for region in op.regions if op.definition is not FUSION else ():
+            _fuse_block(region, facts, most_ops)
+        if run:
+            _fuse_run(run, block, op, group_ops(run, facts, most_ops))
+        run = []
+
+
+def _stays_in_front(op: Op) -> bool:
+    """These read no tensor, so the kernels of their run can all come after them."""
+    is_data = op.definition is prim.constant and not any(isinstance(value, Expr) for value in op["values"])
+    return is_data or op.definition in (PARAMETER, prim.require)
+
+
+def _fuse_run(run: Sequence[Op], block: Block, barrier: Op, grouping: Grouping) -> None:
+    position = {op: at for at, op in enumerate(run)}
+    members = [sorted(group.ops, key=position.__getitem__) for group in grouping.groups]
+    inputs = [_inputs(ops) for ops in members]
+    wanted = {x for each in inputs for x in each} | {op["x"] for op in grouping.aliases}
+    wanted.update(op.result for op in run if any(user not in position for user in op.result.users))
+    stored: dict[Value, Value] = {}
+    for group, ops, reads in zip(grouping.groups, members, inputs):
+        outputs = [op.result for op in group.spine if op.result in wanted] or [group.spine[-1].result]
+        arguments = {"inputs": tuple(stored.get(x, x) for x in reads), "buffers": None, "batch": group.level}
+        fusion = Op(
+            FUSION, arguments, [x.type for x in outputs], [_region(ops, reads, outputs)], group.spine[0].location
+        )
+        block.insert(fusion, before=barrier)
+        stored.update(zip(outputs, fusion.results))
+    for op in grouping.aliases:
+        block.insert(op, before=barrier)
+    for old, new in stored.items():
+        new.name = old.name
+        old.replace_with(new)
+    for op in reversed(run):
+        if op not in grouping.aliases:
+            op.erase()
+
+
+def _inputs(ops: Sequence[Op]) -> list[Value]:
+    inside = set(ops)
+    return list(dict.fromkeys(x for op in ops for x in op.operands if x.op not in inside))
+
+
+def _region(ops: Sequence[Op], inputs: Sequence[Value], outputs: Sequence[Value]) -> Block:
+    copies = {x: Value(x.type) for x in inputs}
+    region = Block(copies.values())
+    for op in ops:
+        arguments = map_arguments(op.arguments, lambda leaf: copies[leaf] if isinstance(leaf, Value) else leaf)
+        region.insert(copy := Op(op.definition, arguments, [op.result.type], location=op.location))
+        copies[op.result] = copy.result
+    region.insert(Op(YIELD, {"values": tuple(copies[x] for x in outputs)}))
+    return region

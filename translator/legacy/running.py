@@ -1,0 +1,74 @@
+"""Applies the rule of one legacy op, and writes its results to the variables that it names."""
+
+import functools
+from collections.abc import Mapping, Sequence
+
+from ...ir import pd
+from ...ir.core import Location, Value
+from ...ir.errors import IrtoolError
+from ...ir.opdef import as_tuple, current_builder
+from ...ir.verifier import MALFORMED
+from ..files.desc import OpDesc
+from .forms import form_of
+from .gradients import EMPTY, find_rule
+from .legacy_op import ARRAY_RULES, LegacyOp, Rule
+from .scope import Forward, Scope
+from .variables import Content, Unset
+
+
+def _rule(scope: Scope, desc: OpDesc) -> Rule:
+    for name in (name for names in desc.inputs.values() for name in names) if desc.type in ARRAY_RULES else ():
+        if (form := form_of(scope.content(name))) and form.is_array:
+            return ARRAY_RULES[desc.type]
+    rule = find_rule(desc.type)
+    assert rule is not None
+    return rule
+
+
+def run_op(scope: Scope, desc: OpDesc, index: int) -> None:
+    builder = current_builder()
+    builder.location = Location(scope.index, index, desc.type)
+    rule, op = _rule(scope, desc), LegacyOp(desc, scope)
+    slots = {slot: names for slot, names in desc.outputs.items() if slot not in rule.kept and names}
+    written = tuple([name for slot, names in slots.items() if slot not in rule.unused for name in names])
+    builder.location = Location(scope.index, index, desc.type, written)
+    is_reversed = scope is scope.root and desc.type in scope.root.reversed_types
+    before = _contents(scope, desc.inputs) if is_reversed else {}
+    first = len(builder.created)
+    try:
+        outputs = rule.build(op)
+    except MALFORMED as error:
+        raise IrtoolError(f"an attribute or input is malformed ({error})") from error
+    op.check_all_read()
+    for slot, names in slots.items():
+        if outputs.get(slot, ()) is None:
+            continue
+        results = (_uncomputed(slot, desc.type),) * len(names) if slot in rule.unused else as_tuple(outputs.get(slot))
+        if len(results) != len(names):
+            raise IrtoolError(f"the output {slot} has {len(names)} variables, but the op gives {len(results)}")
+        contents = [
+            op.with_shared_lod(_ranked(scope, name, result)) if isinstance(result, Value) else result
+            for name, result in zip(names, results)
+        ]
+        for name, content in zip(names, contents):
+            if name != EMPTY:
+                scope.write(name, content)
+    if is_reversed:
+        after = _contents(scope, {slot: names for slot, names in desc.outputs.items() if names})
+        forward = Forward(desc, before, after, builder.created[first:])
+        for name in (name for names in (desc.inputs | desc.outputs).values() for name in names):
+            scope.root.mentions[name].append(forward)
+
+
+def _contents(scope: Scope, slots: Mapping[str, Sequence[str]]) -> dict[str, list[Content]]:
+    return {slot: list(map(scope.content, names)) for slot, names in slots.items()}
+
+
+def _ranked(scope: Scope, name: str, value: Value) -> Value:
+    is_vector = not scope.root.has_0d and not value.rank and tuple(scope.declared(name).dims) == (1,)
+    return pd.reshape(value, [1]) if is_vector else value
+
+
+@functools.cache
+def _uncomputed(slot: str, type: str) -> Unset:
+    return Unset(f"is the {slot} output of {type}, which irtool does not compute")
