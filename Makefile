@@ -2,18 +2,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
 OLDEST_TRITON := .venv-triton-3.6/bin
-WITH_EACH_TEMPLATE := $(patsubst %,tests/test_%.py,launching templates selection laws control_flow)
+WITH_EACH_TEMPLATE := $(patsubst %,tests/test_%.py,templates selection claims laws control_flow)
+SIMULATED := $(patsubst %,tests/gpu/test_%.py,kernels launching tensors)
 TORCH ?= torch==2.13.0
 PADDLE2 ?= .venv-paddle-2.6.2/bin/python
 PADDLE3 ?= .venv-paddle-3.3.1/bin/python
+ON_GPUSIM := CXX=$(CXX) GPUSIM_LAZY=1 $(PYTHON) tools/gpusim/gpusim
+CAN_BUILD_GPUSIM := echo 'consteval _Float16 f() { return 0; }' | $(CXX) -std=c++20 -fsyntax-only -x c++ - 2>/dev/null
 
-.PHONY: demo test test-long test-oldest-triton test-paddle lint fixtures fixtures-paddle3 ops-table bench gpu-check gpu-bench
+.PHONY: demo test test-simulated test-long test-oldest-triton test-paddle lint fixtures fixtures-paddle3 ops-table bench gpu-check gpu-bench
 
 demo: $(BIN)/.ready
 	$(BIN)/python examples/demo.py
 
 test: $(BIN)/.ready
-	$(BIN)/python -m pytest -q -n auto
+	$(BIN)/python -m pytest -q -n auto --ignore tests/gpu
+	@if $(CAN_BUILD_GPUSIM); then $(MAKE) --no-print-directory test-simulated; \
+	else echo "Skipped tests/gpu: the simulated GPU needs a C++20 compiler, such as GCC 12, and $(CXX) is not one."; fi
+
+test-simulated: $(BIN)/.ready
+	$(ON_GPUSIM) $(BIN)/python -m pytest -q -n auto tests/gpu
 
 test-long: $(BIN)/.ready
 	EVERY_CASE=1 $(BIN)/python -m pytest -q -n auto tests/test_ops.py
@@ -23,6 +31,7 @@ test-long: $(BIN)/.ready
 
 test-oldest-triton: $(OLDEST_TRITON)/.ready
 	$(OLDEST_TRITON)/python -m pytest -q -n auto -m triton $(WITH_EACH_TEMPLATE)
+	$(ON_GPUSIM) $(OLDEST_TRITON)/python -m pytest -q -n auto $(SIMULATED)
 
 test-paddle: $(BIN)/.ready $(PADDLE2) $(PADDLE3)
 	PADDLE2=$(PADDLE2) PADDLE3=$(PADDLE3) $(BIN)/python -m pytest -q tests/in_paddle.py
@@ -57,7 +66,7 @@ $(BIN)/.ready: setup.cfg
 
 $(OLDEST_TRITON)/.ready: setup.cfg
 	$(PYTHON) -m venv $(dir $(OLDEST_TRITON))
-	$(OLDEST_TRITON)/pip install -q -e . hypothesis pytest pytest-xdist "triton==3.6.*"
+	$(OLDEST_TRITON)/pip install -q -e . hypothesis pytest pytest-xdist "triton==3.6.*" "cuda-bindings==12.9.*"
 	touch $@
 
 .venv-paddle-%/bin/python:

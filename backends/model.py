@@ -2,75 +2,98 @@
 
 import functools
 import re
-import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..ir.core import Op
-from ..ir.errors import IrtoolError
+from ..ir.errors import IrtoolError, UnmetRequirement
 from ..ir.program import Program
-from ..ir.rebuild import bind_inputs, pin, rebuild
-from ..ir.types import Array
-from .walker import UnmetRequirement, Walker, check_requirement, input_requirements
+from ..ir.rebuild import pin, rebuild
+from ..ir.types import Array, TensorType, bind_shapes
+from .base import Runner
+from .runtime.dlpack import on_host
 
 _PINNED_KEPT = 8
 _LOD = re.compile(r"(\.lod)+$")
+Shapes = Mapping[str, Sequence[int]]
 
 
 class Model:
-    """Call it with a mapping from input names to arrays, and get one from output names to arrays.
+    """Call it with a mapping from input names to tensors, and get one from output names to arrays.
 
-    A program that writes parameters keeps their new values for its next call.
-    `device` says where it runs. Make one with `irtool.build`.
+    A program that writes parameters keeps their new values for its next call. Any thread may call it, and the calls of
+    one model take turns. `device` says where it runs. Make one with `irtool.build` or `irtool.load_compiled`.
     """
 
-    def __init__(self, program: Program, prepare: Callable[[Program], Walker[Any]], device: str) -> None:
+    def __init__(self, program: Program, prepare: Callable[[Program], Runner], device: str) -> None:
+        general = prepare(rebuild(program))
+        self._start(types_of(program), program.output_names, general, lambda shapes: prepare(pin(program, shapes)))
         self.device = device
-        self._program = program
-        self._general = prepare(rebuild(program))
-        self._requirements = input_requirements(self._general.program)
-        self._pinned = functools.lru_cache(_PINNED_KEPT)(lambda shapes: prepare(pin(program, dict(shapes))))
-        self._lock = threading.Lock()
 
-    def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
-        feeds = checked_feeds(self._program, inputs)
-        shapes = {name: array.shape for name, array in feeds.items()}
-        symbols = bind_inputs(self._program, shapes)
-        with self._lock:
+    def _start(
+        self, inputs: dict[str, TensorType], outputs: Sequence[str], general: Runner, pinned: Callable[[Shapes], Runner]
+    ) -> None:
+        self._inputs, self._outputs, self._general = inputs, outputs, general
+        self._pinned = functools.lru_cache(_PINNED_KEPT)(lambda shapes: pinned(dict(shapes)))
+
+    def __call__(
+        self, inputs: Mapping[str, Any], *, on_device: bool = False, stream: int | None = None
+    ) -> dict[str, Any]:
+        """An input is an array or any DLPack tensor. With `on_device`, a GPU's results are `DeviceTensor`s.
+
+        `stream` is the handle of a CUDA stream to do the work on. The call may then return before the work is done.
+        """
+        if stream is not None and not (isinstance(stream, int) and 0 <= stream < 2**64):
+            raise IrtoolError(f"a stream is given by its handle, as in torch's stream.cuda_stream, not as {stream!r}")
+        with self._general.turn(stream):
+            feeds = _checked(self._inputs, inputs, self._general.adopt)
+            shapes = {name: feed.shape for name, feed in feeds.items()}
+            symbols = bind_shapes(self._inputs, shapes)
             try:
-                check_sizes(self._requirements, symbols)
-                results = self._general.run(list(feeds.values()), symbols)
+                check_not_empty(symbols)
+                results = self._general.run(list(feeds.values()), symbols, on_device)
             except UnmetRequirement:
-                results = self._pinned(tuple(shapes.items())).run(list(feeds.values()), {})
-        return dict(zip(self._program.output_names, results))
+                results = self._pinned(tuple(shapes.items())).run(list(feeds.values()), {}, on_device)
+        return dict(zip(self._outputs, results))
 
 
-def check_sizes(requirements: list[Op], symbols: Mapping[str, int]) -> None:
+def types_of(program: Program) -> dict[str, TensorType]:
+    return {name: value.type for name, value in program.inputs.items()}
+
+
+def check_not_empty(symbols: Mapping[str, int]) -> None:
+    """Size arithmetic takes each size of an input to be at least 1."""
     if 0 in symbols.values():
         raise UnmetRequirement("an input is empty")
-    for op in requirements:
-        check_requirement(op, symbols)
 
 
 def checked_feeds(program: Program, inputs: Mapping[str, Any]) -> dict[str, Array]:
-    """The feeds in the program's order."""
-    wanted = program.inputs
+    """The feeds as arrays, in the program's order."""
+    return _checked(types_of(program), inputs, lambda given, _: on_host(given))
+
+
+def _checked(
+    wanted: Mapping[str, TensorType], inputs: Mapping[str, Any], adopt: Callable[[Any, bool], Any]
+) -> dict[str, Any]:
     # Offsets that the program has no use for may be given all the same.
     if unknown := [name for name in inputs if name not in wanted and _LOD.sub("", name) not in wanted]:
         raise IrtoolError(f"the program has no input '{unknown[0]}'; its inputs are {', '.join(wanted) or 'none'}")
     if missing := [name for name in wanted if name not in inputs]:
-        raise IrtoolError(f"no value was given for the input {', '.join(f'{n} ({wanted[n].type})' for n in missing)}")
+        raise IrtoolError(f"no value was given for the input {', '.join(f'{n} ({wanted[n]})' for n in missing)}")
     feeds = {}
-    for name, value in wanted.items():
-        array = np.asarray(inputs[name])
-        if array.dtype.name != value.dtype.value:
-            raise IrtoolError(f"the input '{name}' is {array.dtype}, but the program takes {value.dtype.value}")
-        feeds[name] = np.asarray(array, value.dtype.value)  # in this machine's byte order
-    for name, array in feeds.items():
-        if (offsets := feeds.get(f"{name}.lod")) is not None and offsets.ndim == 1 and array.ndim:
-            _check_offsets(name, offsets, len(array) - name.endswith(".lod"))
+    for name, type in wanted.items():
+        try:
+            feed = adopt(inputs[name], name.endswith(".lod"))
+        except IrtoolError as error:
+            raise error.at(f"the input '{name}'") from error.__cause__
+        is_array = isinstance(feed, np.ndarray)
+        if feed.dtype != type.dtype.value and not (is_array and feed.dtype.name == type.dtype.value):
+            raise IrtoolError(f"the input '{name}' is {feed.dtype}, but the program takes {type.dtype.value}")
+        feeds[name] = np.asarray(feed, type.dtype.value) if is_array else feed  # in this machine's byte order
+    for name, feed in feeds.items():
+        if (offsets := feeds.get(f"{name}.lod")) is not None and offsets.ndim == 1 and feed.shape:
+            _check_offsets(name, offsets, feed.shape[0] - name.endswith(".lod"))
     return feeds
 
 

@@ -23,7 +23,7 @@ YIELD: OpDef[..., Any] = OpDef("builtin.yield", lambda values: None, Family.BUIL
 IF: OpDef[..., Any] = OpDef("builtin.if", lambda condition: None, Family.BUILTIN)
 WHILE: OpDef[..., Any] = OpDef("builtin.while", lambda condition, carried: None, Family.BUILTIN)
 SCAN: OpDef[..., Any] = OpDef("builtin.scan", lambda carried, xs, *, reverse=False: None, Family.BUILTIN)
-# One kernel. Its region reads only its own arguments; `buffers` gives each result's slot in the arena, if planned.
+# One kernel. Its region reads only its own arguments; `buffers` gives each result's slot of memory, if planned.
 # Neighbours with the same `batch` number do not depend on each other, and share one launch.
 FUSION: OpDef[..., Any] = OpDef("builtin.fusion", lambda inputs, *, buffers=None, batch=None: None, Family.BUILTIN)
 

@@ -1,4 +1,4 @@
-"""The exception that every expected failure is reported with."""
+"""How expected failures are reported."""
 
 
 class IrtoolError(Exception):
@@ -17,3 +17,16 @@ class IrtoolError(Exception):
         if self.where is None:
             self.where = where
         return self
+
+
+class IrtoolWarning(UserWarning):
+    """irtool went on, but not in the way that was asked for or expected."""
+
+
+class UnmetRequirement(IrtoolError):
+    """The sizes of this run are not what the program assumed. It may still run once rebuilt for them."""
+
+
+def unmet_requirement(left: int, relation: str, right: int, where: object) -> UnmetRequirement:
+    wanted = "be" if relation == "==" else "be at least"
+    return UnmetRequirement(f"a size that must {wanted} {right} is {left}", where)

@@ -22,6 +22,7 @@ from .types import TensorType
 P = ParamSpec("P")
 R = TypeVar("R")
 Kernel = Callable[..., Any]
+Claim = Callable[["OpDef[..., Any]", dict[str, Any]], Any]
 Inferred = tuple[TensorType, Contents | None]
 
 
@@ -63,7 +64,7 @@ class OpDef(Generic[P, R]):
         return self.name
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _named, (self.name,)
+        return definition_named, (self.name,)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         builder, arguments = current_builder(), self.bind(args, kwargs)
@@ -83,12 +84,14 @@ class OpDef(Generic[P, R]):
         return {name: frozen(x) if isinstance(x := given[name], (tuple, list)) else x for name in self.parameters}
 
 
-def _named(name: str) -> OpDef[..., Any]:
-    """Stored pickles call this by its name."""
+def definition_named(name: str) -> OpDef[..., Any]:
     ask_for(name)
     if name not in OPS:
         raise IrtoolError(f"the op {name} is not defined; import its plug-in first")
     return OPS[name]
+
+
+_named = definition_named  # what earlier pickles call
 
 
 KERNELS: dict[OpDef[..., Any], Kernel] = {}
@@ -137,7 +140,10 @@ class SymbolSupply:
 
 
 class Builder:
-    """Where new ops go, as a context manager. With `inline`, composites build their bodies instead of themselves."""
+    """Where new ops go, as a context manager. With `inline`, composites build their bodies instead of themselves.
+
+    A `claim` is offered each op first, at any depth of that. It gives the op's results, or `None` to pass.
+    """
 
     def __init__(
         self,
@@ -150,6 +156,7 @@ class Builder:
     ) -> None:
         self.block, self.symbols, self.before, self.location, self.inline = block, symbols, before, location, inline
         self.created: list[Op] = []
+        self.claim: Claim | None = None
         self.adopt: Callable[[Any], Any] | None = None  # turns an array that is given to an op into a value
 
     def __enter__(self) -> Self:
@@ -163,7 +170,7 @@ class Builder:
 
     def nested(self, block: Block) -> Builder:
         inner = Builder(block, self.symbols, location=self.location, inline=self.inline)
-        inner.adopt = self.adopt
+        inner.adopt, inner.claim = self.adopt, self.claim
         return inner
 
     def add(
@@ -182,8 +189,14 @@ class Builder:
 
     def apply(self, definition: OpDef[..., Any], arguments: dict[str, Any]) -> Any:
         """Insert an op and return its result, or a tuple of them if that is what its definition returns."""
+        if self.claim and (results := self.claim(definition, arguments)) is not None:
+            return results
         if self.inline and definition.family is Family.COMPOSITE:
             return definition.function(**arguments)
+        return self.apply_whole(definition, arguments)
+
+    def apply_whole(self, definition: OpDef[..., Any], arguments: dict[str, Any]) -> Any:
+        """Like `apply`, but the op itself is inserted, whatever it is."""
         drawn = len(self.symbols.drawn)
         inferred, single = infer(definition, arguments)
         op = self.add(definition, arguments, [type for type, _ in inferred], symbols=self.symbols.drawn[drawn:])

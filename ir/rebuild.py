@@ -14,10 +14,10 @@ from .builtin import FUSION, IF, PARAMETER, SCAN, SET_PARAMETER, WHILE, YIELD, i
 from .bulk import in_bulk
 from .core import Block, Op, Value, map_arguments
 from .errors import IrtoolError
-from .opdef import Builder, SymbolSupply, as_tuple, current_builder
+from .opdef import Builder, Claim, SymbolSupply, as_tuple, current_builder
 from .program import Program
 from .sizes import Expr, Size
-from .types import TensorType, format_shape
+from .types import TensorType, bind_shapes, format_shape
 
 # Given an old op and its new arguments, builds what replaces it, or returns None to have it copied.
 Visitor = Callable[[Op, dict[str, Any]], Value | Sequence[Value] | None]
@@ -31,6 +31,7 @@ def rebuild(
     inline: bool = False,
     visit: Visitor | None = None,
     only: Callable[[Op], bool] | None = None,
+    claim: Claim | None = None,
 ) -> Program:
     """A new program of the ops that `only` accepts, with the inputs in `shapes` pinned, decomposed if `inline`."""
     rebuilder = Rebuilder(visit)
@@ -41,12 +42,15 @@ def rebuild(
         for value in program.body.arguments
     )
     with Builder(body, SymbolSupply(), inline=inline) as builder:
+        builder.claim = claim
         yield_values(rebuilder.block(program.body, *body.arguments))
     return Program(body, program.output_names, program.weights.copy(), builder.symbols, program.sources)
 
 
-def rebuild_in_place(program: Program, *, inline: bool = False, visit: Visitor | None = None) -> None:
-    rebuilt = rebuild(program, inline=inline, visit=visit)
+def rebuild_in_place(
+    program: Program, *, inline: bool = False, visit: Visitor | None = None, claim: Claim | None = None
+) -> None:
+    rebuilt = rebuild(program, inline=inline, visit=visit, claim=claim)
     program.body, program.symbols = rebuilt.body, rebuilt.symbols
 
 
@@ -89,19 +93,7 @@ def pin(program: Program, shapes: Mapping[str, Sequence[int]]) -> Program:
 
 def bind_inputs(program: Program, shapes: Mapping[str, Sequence[int]]) -> dict[str, int]:
     """The values that inputs of these shapes give to the program's symbols."""
-    inputs = program.inputs
-    values: dict[str, int] = {}
-    for name, shape in shapes.items():
-        if name not in inputs:
-            raise IrtoolError(f"the program has no input '{name}'; its inputs are {', '.join(inputs) or 'none'}")
-        declared = inputs[name].shape
-        wanted = [values.setdefault(n.text, given) if isinstance(n, Expr) else n for n, given in zip(declared, shape)]
-        if len(declared) != len(shape) or wanted != list(shape) or any(size < 0 for size in shape):
-            raise IrtoolError(
-                f"the input '{name}' has the shape {format_shape(tuple(shape))}, "
-                f"but the program takes {format_shape(declared)}"
-            )
-    return values
+    return bind_shapes({name: value.type for name, value in program.inputs.items()}, shapes)
 
 
 class Rebuilder:

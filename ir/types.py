@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import math
 import struct
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import attrs
@@ -114,3 +115,19 @@ def checked_type(type: TensorType) -> TensorType:
 
 def format_shape(shape: Shape) -> str:
     return f"[{','.join(map(str, shape))}]"
+
+
+def bind_shapes(inputs: Mapping[str, TensorType], shapes: Mapping[str, Sequence[int]]) -> dict[str, int]:
+    """The values that inputs of these shapes give to the symbols in their types."""
+    values: dict[str, int] = {}
+    for name, shape in shapes.items():
+        if name not in inputs:
+            raise IrtoolError(f"the program has no input '{name}'; its inputs are {', '.join(inputs) or 'none'}")
+        declared = inputs[name].shape
+        wanted = [values.setdefault(n.text, given) if isinstance(n, Expr) else n for n, given in zip(declared, shape)]
+        if len(declared) != len(shape) or wanted != list(shape) or any(size < 0 for size in shape):
+            raise IrtoolError(
+                f"the input '{name}' has the shape {format_shape(tuple(shape))}, "
+                f"but the program takes {format_shape(declared)}"
+            )
+    return values

@@ -5,7 +5,7 @@ import inspect
 import re
 import sys
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, TextIO, TypeVar
 
 from ..ir.bulk import in_bulk
@@ -103,6 +103,11 @@ def run_passes(
             finally:
                 checkpoints[0].restore()
     return timings
+
+
+def passes_of(passes: str, replacements: Mapping[str, str | Pass]) -> list[str | Pass]:
+    """Each pass that the text names, with a backend's own version in place of some."""
+    return [replacements.get(name, text) for name, text, _ in _expand(passes)]
 
 
 def catalogue() -> Iterator[tuple[str, str]]:

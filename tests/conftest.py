@@ -29,10 +29,3 @@ def command(capsys, monkeypatch, tmp_path):
         return captured.err if status else captured.out
 
     return run
-
-
-@pytest.fixture
-def driver(tmp_path, monkeypatch):
-    from stub_driver import StubDriver  # it needs Triton
-
-    return StubDriver(tmp_path, monkeypatch)

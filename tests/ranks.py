@@ -3,6 +3,7 @@
 import itertools
 import math
 import sys
+from unittest import mock
 
 import numpy as np
 from hypothesis import HealthCheck, Phase, given, settings
@@ -13,7 +14,7 @@ from test_training import TRAINING, assert_moved_as_in_paddle, steps
 
 import irtool
 from irtool.backends.runtime.collectives import world
-from irtool.backends.triton.executor import TritonExecutor
+from irtool.backends.runtime.executable import Executable
 from irtool.ir import DType, pd
 from irtool.passes import run_passes
 from irtool.testing import assert_same, programs
@@ -234,16 +235,9 @@ def dgc_loses_nothing(seed, nesterov):
 
 def a_dgc_step_sends_2k_numbers_and_reads_nothing_on_the_host():
     graph, (g,) = compressed(begin=0), gradients(1)
-    trainer, before, reading = (
-        Trainer(graph.program, graph.startup, backend="triton"),
-        world().bytes_sent,
-        TritonExecutor.to_host,
-    )
-    TritonExecutor.to_host = None
-    try:
+    trainer, before = Trainer(graph.program, graph.startup, backend="triton"), world().bytes_sent
+    with mock.patch.multiple(Executable, read_sizes=None, holds=None, run_host_op=None):
         trainer.step({"g": g})
-    finally:
-        TritonExecutor.to_host = reading
     assert world().bytes_sent - before == 8 * 1250
 
 

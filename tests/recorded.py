@@ -2,10 +2,13 @@
 
 import collections
 from pathlib import Path
+from unittest import mock
 
 import attrs
 import numpy as np
 
+import irtool
+from irtool.backends.numpy.host import unstable_sorts
 from irtool.translator.legacy.load import load_legacy
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -13,6 +16,26 @@ MODELS = FIXTURES / "models"
 MODEL_NAMES = sorted(path.parent.name for path in MODELS.glob("*/inputs0.npz"))
 # Relative to the largest expected value. Paddle truncates to float16 where others round.
 TOLERANCES = {"float16": 2e-3, "float32": 2e-5, "float64": 1e-7}
+
+# In these the results show the order that Paddle's unstable sorts give to equal elements. Triton's is by index.
+TIED = {
+    "sorting.argsort.6",
+    "sorting.kthvalue.2",
+    "sorting.top_k_v2.5",
+    "sorting.top_k_v2.6",
+    "suppression.matrix_nms.4",
+}
+
+
+def _by_index(scores, count=-1):
+    return np.argsort(-scores, kind="stable")[: count if count >= 0 else None]
+
+
+def with_ties_by_index(program, inputs):
+    """What NumPy's kernels give once each of those sorts is a stable one."""
+    stable = {"sort": _by_index, "partial_sort": _by_index, "nth_element": lambda x, count: _by_index(x, count + 1)}
+    with mock.patch.multiple(unstable_sorts, **stable):
+        return irtool.build(program)(inputs)
 
 
 @attrs.frozen
@@ -24,6 +47,10 @@ class OpCase:
 
     def load(self):
         return load_legacy(Path(f"{self.name}.pdmodel"), self.data, None)
+
+    def expected_on(self, backend):
+        is_by_index = backend == "triton" and self.name in TIED
+        return with_ties_by_index(self.load(), self.inputs) if is_by_index else self.expected
 
     @property
     def shapes(self):

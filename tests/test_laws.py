@@ -1,18 +1,17 @@
 """What holds of every program: random ones keep their meaning through text, passes and both backends."""
 
-import functools
 import itertools
 
 import numpy as np
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from interpreting import at_gpu_tiles
 
 import irtool
-from irtool.backends.build import triton_model
-from irtool.backends.runtime.interpreter import Interpreter
-from irtool.backends.triton.codegen import distinct_kernels, generate
-from irtool.backends.triton.compiler import Target, compile_kernels
+from irtool.backends.triton.backend import make_plan
+from irtool.backends.triton.compiler import compile_kernels
+from irtool.backends.triton.target import H100
 from irtool.ir import DType, parse, pd, sizes, verify
 from irtool.ir.builtin import FUSION
 from irtool.ir.rebuild import bind_inputs, rebuild
@@ -36,7 +35,6 @@ THEMES = {
     "integers": programs(ops="divide pad gather concat", dtypes=[DType.i32, DType.i64], shapes=[(5, 7)], most_ops=3),
     "regions": programs(ops="control_flow twins", shapes=[(2, 3)], **FLOAT),
 }
-gpu_tiles = functools.cache(lambda: Interpreter(gpu_tiles=True))
 
 
 def after(passes, case):
@@ -132,7 +130,7 @@ def test_numpy_backend_agrees_with_the_primitives(case):
 
 def check_at_gpu_tile_sizes(case):
     """The interpreter checks every access against the bounds of its buffer."""
-    assert_same(triton_model(case.program, gpu_tiles())(case.feeds), irtool.build(case.program)(case.feeds))
+    assert_same(at_gpu_tiles(case.program)(case.feeds), irtool.build(case.program)(case.feeds))
 
 
 @pytest.mark.triton
@@ -187,15 +185,15 @@ def test_triton_trains_as_numpy_does(case):
 
 @pytest.mark.triton
 def test_random_programs_compile_without_spills():
-    calls = []
+    kernels = set()
 
     @scaled(1 / 2)
     @given(programs(largest_size=37, most_ops=5, dtypes=[DType.f32, DType.f16, DType.f64, DType.i64]))
     def collect(case):
-        calls.extend(generate(after("kernels", case), "fp32").values())
+        kernels.update(make_plan(rebuild(case.program), H100).kernels)
 
     collect()
-    binaries = compile_kernels(distinct_kernels(calls), Target.named("sm_90"))
+    binaries = compile_kernels(list(kernels), H100)
     assert len(binaries) > 10
     assert [binary.name for binary in binaries if binary.spill_bytes] == []
 

@@ -21,13 +21,13 @@ sampled = pytest.mark.parametrize("case", SAMPLE, ids=lambda case: case.name)
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_matches_paddle(case, backend):
-    assert_close(irtool.build(case.load(), backend)(case.inputs), case.expected)
+    assert_close(irtool.build(case.load(), backend)(case.inputs), case.expected_on(backend))
 
 
 @sampled
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_matches_paddle_with_pinned_sizes(case, backend):
-    assert_close(irtool.build(case.load(), backend, shapes=case.shapes)(case.inputs), case.expected)
+    assert_close(irtool.build(case.load(), backend, shapes=case.shapes)(case.inputs), case.expected_on(backend))
 
 
 @sampled

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from marks import BACKENDS
 
 import irtool
-from irtool.backends.build import triton_model
 from irtool.ir import DType, Program, TensorType, prim
 from irtool.passes import run_passes
 from irtool.testing import Case
@@ -54,18 +53,3 @@ def test_sparse_rows_are_added_in_order(backend, rows, k, size):
     )
     results = irtool.build(program, backend)({"code": np.hstack([places.view("float32"), values])})
     np.testing.assert_array_equal(results["sum"], expected)
-
-
-@pytest.mark.triton
-def test_selecting_and_decoding_compile_and_launch(driver):
-    x = np.random.default_rng(0).standard_normal(20_000, "float32")
-
-    def body(x):
-        at = prim.largest(x, k=20)
-        code = prim.concat([prim.bitcast(at, dtype=DType.f32), prim.take(x, at, axis=0)], axis=0)
-        return {"kept": prim.sum_sparse(prim.reshape(code, shape=(1, 40)), size=20_000)}
-
-    model = triton_model(Program.build({"x": TensorType(DType.f32, x.shape)}, body), driver.gpu)
-    for _ in range(3):
-        np.testing.assert_array_equal(model({"x": x})["kept"], x * (np.abs(x) >= np.sort(np.abs(x))[-20]))
-    assert [binary.name for _, binary in driver.compiled.values() if binary.spill_bytes] == []

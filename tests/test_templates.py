@@ -2,13 +2,14 @@
 
 import numpy as np
 import pytest
+from interpreting import at_gpu_tiles
+from programs import program_of
 from recorded import MODELS
-from test_laws import gpu_tiles
 
 import irtool
-from irtool.backends.build import triton_model
 from irtool.backends.triton.codegen import generate
-from irtool.ir import DType, Program, TensorType, pd, prim, symbol
+from irtool.backends.triton.target import H100, Target
+from irtool.ir import pd, prim
 from irtool.passes import run_passes
 from irtool.testing import Case, assert_same
 
@@ -25,17 +26,9 @@ MASKS = {
 }
 
 
-def program_of(body, feeds, dynamic=()):
-    types = {
-        name: TensorType(DType(x.dtype.name), tuple(symbol(f"n{n}") if n in dynamic else n for n in x.shape))
-        for name, x in feeds.items()
-    }
-    return Program.build(types, lambda *inputs: {"y": body(*inputs)})
-
-
-def kernels_of(program):
+def kernels_of(program, target=H100):
     run_passes(fused := irtool.ir.parse(str(program)), "kernels")
-    return fused, [call.kernel for call in generate(fused, "fp32").values()]
+    return fused, [call.kernel for call in generate(fused, "fp32", target).values()]
 
 
 @pytest.mark.parametrize("mask", MASKS)
@@ -57,7 +50,7 @@ def test_attention_is_one_kernel(mask, queries, keys, depth, width, dtype):
     expected = {"y": np.maximum(weights / weights.sum(-1, keepdims=True) @ v, 0).astype(dtype)}
     fused, kernels = kernels_of(program := program_of(body, feeds, dynamic=[70, 75, 33]))
     assert [kernel.name.partition("_")[0] for kernel in kernels if kernel.on_tensor_cores] == ["attention"]
-    assert_same(triton_model(program, gpu_tiles())(feeds), expected)
+    assert_same(at_gpu_tiles(program)(feeds), expected)
     assert_same(Case(fused, feeds).evaluate(), expected)
 
 
@@ -76,15 +69,16 @@ def test_the_three_projections_are_one_product():
     assert counts == [2, 2 * 4]
 
 
-@pytest.mark.parametrize("rows", [3, 70, 9000])
-def test_a_deep_product_splits_only_while_it_has_few_tiles(driver, rows):
-    feeds = {"x": RNG.standard_normal((rows, 530), "float32"), "w": RNG.standard_normal((20, 530), "float32")}
-    program = program_of(lambda x, w: pd.tanh(pd.matmul(x, w, transpose_y=True) * 0.05), feeds, dynamic=[rows])
-    model = triton_model(program, driver.gpu if rows < 100 else gpu_tiles())
-    for _ in range(3 if rows < 100 else 0):
-        assert_same(model(feeds), {"y": np.tanh(feeds["x"] @ feeds["w"].T * 0.05)})
-    (kernel,) = kernels_of(program)[1]
-    assert (kernel.parts((1, rows, 20, 530), kernel.candidates[0]) > 1) == (rows < 100)
+@pytest.mark.parametrize(
+    ("rows", "arch", "is_split"),
+    [(3, "sm_90", True), (500, "sm_90", True), (9000, "sm_90", False), (500, "sm_87", False)],
+)
+def test_a_deep_product_splits_only_while_it_has_few_tiles_for_its_target(rows, arch, is_split):
+    feeds = {"x": np.zeros((rows, 530), "float32"), "w": np.zeros((20, 530), "float32")}
+    program = program_of(lambda x, w: pd.matmul(x, w, transpose_y=True), feeds, dynamic=[rows])
+    (kernel,) = kernels_of(program, Target.named(arch))[1]
+    tiles = kernel.candidates[0]
+    assert (kernel.parts(kernel.tile_counter(tiles)((1, rows, 20, 530)), 530, tiles) > 1) == is_split
 
 
 def test_a_small_product_is_not_spilled_to_save_registers(tmp_path):

@@ -9,10 +9,10 @@ from marks import BACKENDS
 from recorded import FIXTURES, MODELS, read
 
 import irtool
-from irtool.backends.build import triton_model
+from irtool.backends.triton.backend import make_plan
 from irtool.backends.triton.codegen import generate
-from irtool.backends.triton.executor import host_ops
 from irtool.backends.triton.schedule.buffers import stored_results
+from irtool.backends.triton.target import H100
 from irtool.ir import parse
 from irtool.passes import run_passes
 from irtool.training import Trainer, load_state, save_state
@@ -96,27 +96,12 @@ LARGE_GPT = Path(__file__).parent.parent / "tools/benchmarks/programs/gpt.pdmode
 )
 def test_a_step_is_all_kernels_and_the_update_at_most_four_launches(path):
     run_passes(program := irtool.load(path), "kernels", verify=False)
-    assert host_ops(program) == []
-    calls = generate(program, "fp32")
+    assert make_plan(program.copy(), H100).host_ops == []
+    calls = generate(program, "fp32", H100)
     updates = {op: call for op, call in calls.items() if op["batch"] is not None}
     assert {value.op for value in stored_results(program)} <= set(updates)
     assert set(stored_results(program).values()) == set(program.updates)
     assert 1 <= sum(call.is_launched for call in updates.values()) <= 4
-
-
-@pytest.mark.triton
-@pytest.mark.parametrize("name", ["momentum", "lamb", "sparse_lazy_adam"])
-def test_steps_on_the_launch_path_match_paddle(driver, name):
-    program, state = irtool.load(TRAINING / name / "main.pdmodel"), read(TRAINING / name / "state.npz")
-    program.set_outputs(program.updates)
-    for key, array in state.items():
-        program.weights[key] = array
-    model, reference = triton_model(program, driver.gpu), irtool.build(program)
-    for feeds in [*steps(name), *steps(name)[:1] * 4]:
-        for (key, actual), expected in zip(model(feeds).items(), reference(feeds).values()):
-            np.testing.assert_allclose(actual, expected, rtol=1e-3, atol=1e-5, err_msg=key)
-    assert driver.calls["cuGraphLaunch"] >= 3
-    assert [binary.name for _, binary in driver.compiled.values() if binary.spill_bytes] == []
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -16,10 +16,8 @@ import torch
 from benchmarks import models, torch_models
 
 import irtool
-from irtool.backends.build import default_device, triton_model
-from irtool.backends.runtime.cuda import Gpu
-from irtool.backends.runtime.device import Device
 from irtool.backends.runtime.memory import Allocation
+from irtool.backends.triton.backend import TritonBackend
 from irtool.ir import DType, Program, TensorType, Value, parameter, pd, set_parameter
 from irtool.ir.rebuild import pin
 from irtool.ir.types import Array
@@ -30,15 +28,19 @@ _SPARSITY, _MOMENTUM, _RATE = 0.999, 0.9, 0.1
 
 
 class Bench:
-    def __init__(self, device: Device, precision: str, is_small: bool) -> None:
-        self.device, self.precision, self.is_small = device, precision, is_small
+    def __init__(self, precision: str, autotune: bool, is_small: bool) -> None:
+        self.precision, self.autotune, self.is_small = precision, autotune, is_small
+        self.device = TritonBackend.on("auto" if is_small else "cuda", precision, None, autotune).device
+        self.queue = self.device.queue()
+        self.stream = getattr(self.queue, "stream", None)  # irtool's work goes here; the interpreter has none
+        self._mark = Allocation(self.device, 1)
         self.place = "cuda" if torch.cuda.is_available() else "cpu"
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision == "tf32"
         torch.backends.cudnn.benchmark = True
 
     def wait(self) -> None:
-        if isinstance(self.device, Gpu):
-            self.device.wait()
+        with self.queue.turn():
+            self.queue.zero(self._mark.address, 1)  # the queue waits only if it has work of its own
         if self.place == "cuda":
             torch.cuda.synchronize()
 
@@ -55,16 +57,29 @@ class Bench:
             times.append((time.perf_counter() - start) / calls * 1e3)
         return statistics.median(times[1:])
 
-    def replay(self, program: Program, feeds: Mapping[str, Array]) -> Work:
-        """The program's CUDA graph alone. As with the peer, inputs and outputs stay on the device."""
-        model: Any = triton_model(program, self.device, self.precision)
-        model(feeds), model(feeds)
-        (recording,) = model._general._recordings.values()
-        return lambda: model and recording.replay()  # the model owns the memory
+    def build(self, program: Program) -> irtool.Model:
+        return irtool.build(program, "triton", precision=self.precision, autotune=self.autotune)
+
+    def call(self, program: Program, feeds: Mapping[str, Array]) -> Work:
+        """The public call. As with the peer, inputs and outputs stay on the device."""
+        types = {name: value.type for name, value in program.inputs.items()}
+        on_device = self.build(Program.build(types, lambda *xs: dict(zip(types, xs))))(feeds, on_device=True)
+        return functools.partial(self.build(program), on_device, on_device=True, stream=self.stream)
+
+    def kernels(self, program: Program, feeds: Mapping[str, Array]) -> Work:
+        """The program's kernels alone, without the copies of its inputs and outputs."""
+        model: Any = self.build(program)
+        model(feeds)
+
+        def work() -> None:
+            with model._general.turn(self.stream):
+                model._general.run_steps()
+
+        return work
 
     def network(self, name: str, batch: int) -> str:
         feeds = models.inputs(name, batch)
-        ours = self.milliseconds(self.replay(pin(models.load(name), {k: x.shape for k, x in feeds.items()}), feeds))
+        ours = self.milliseconds(self.call(pin(models.load(name), {k: x.shape for k, x in feeds.items()}), feeds))
         peer, x = torch_models.NETWORKS[name]().eval().to(self.place), torch_models.as_input(*feeds.values())
         torch._dynamo.reset()
         peer = peer if self.is_small else torch.compile(peer, mode="reduce-overhead", dynamic=False)
@@ -100,7 +115,7 @@ class Bench:
         run_passes(program := Program.build({}, step), "lower-dgc{ranks=1}")
         for name in "uvwg":
             program.weights[name] = g
-        ours = self.milliseconds(functools.partial(triton_model(program, self.device), {}))
+        ours = self.milliseconds(functools.partial(self.build(program), {}))
         u, v, w, grad = (torch.tensor(g, device=self.place) for _ in range(4))
 
         def in_torch() -> None:
@@ -116,8 +131,13 @@ class Bench:
 
     def bandwidth(self) -> list[str]:
         x = np.random.default_rng(0).standard_normal((8 if self.is_small else 1 << 16, 1024), "float32")
-        source, target = (Allocation.on(self.device, x.nbytes) for _ in range(2))
-        copy = self.milliseconds(lambda: self.device.copy(target.address, source.address, x.nbytes))
+        source, target = (Allocation(self.device, x.nbytes) for _ in range(2))
+
+        def plain_copy() -> None:
+            with self.queue.turn(self.stream):
+                self.queue.copy(target.address, source.address, x.nbytes)
+
+        copy = self.milliseconds(plain_copy)
         kernels: dict[str, Callable[[Value], Value]] = {
             "scale and gelu": lambda x: pd.gelu(pd.scale(x, 2, bias=1)),
             "softmax": pd.softmax,
@@ -127,7 +147,7 @@ class Bench:
         for name, build in kernels.items():
             program = Program.build({"x": TensorType(DType.f32, x.shape)}, lambda x, build=build: {"y": build(x)})
             lines.append(
-                f"{name}: {copy / self.milliseconds(self.replay(program, {'x': x})):.0%} of a copy's bandwidth"
+                f"{name}: {copy / self.milliseconds(self.kernels(program, {'x': x})):.0%} of a copy's bandwidth"
             )
         return lines
 
@@ -145,13 +165,13 @@ def main() -> None:
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part {min(unknown)}")
     try:
-        device = default_device(options.autotune)
+        bench = Bench(options.precision, options.autotune, options.small)
     except irtool.IrtoolError as error:
         sys.exit(str(error))
-    if not options.small and not (isinstance(device, Gpu) and torch.cuda.is_available()):
-        sys.exit("this needs an NVIDIA GPU, and a build of torch with CUDA")
-    print(f"on {device.description}, {options.precision}{', at sizes too small to mean anything' * options.small}")
-    bench = Bench(device, options.precision, options.small)
+    if not options.small and not torch.cuda.is_available():
+        sys.exit("this needs a build of torch with CUDA")
+    caveat = ", at sizes too small to mean anything" if options.small else ""
+    print(f"on {bench.device.description}, {options.precision}{caveat}")
     for part in options.parts or PARTS:
         print(*getattr(bench, part)(), sep="\n", flush=True)
 

@@ -17,20 +17,17 @@ from benchmarks import models
 from source_tree import ROOT
 
 import irtool
-from irtool.backends.build import default_device
-from irtool.backends.runtime.cuda import Gpu
-from irtool.backends.triton.codegen import distinct_kernels, generate
+from irtool.backends.triton.backend import TritonBackend, make_plan, target_of
 from irtool.ir.rebuild import rebuild
 from irtool.ir.types import Array
-from irtool.passes import run_passes
 
 Case = tuple[str, Callable[[], irtool.Program], Mapping[str, Array]]
 _TOLERANCES = {"float16": 2e-3, "float32": 1e-4, "float64": 1e-7}
+sys.path.append(str(ROOT / "tests"))
+recorded = importlib.import_module("recorded")
 
 
 def cases() -> Iterator[Case]:
-    sys.path.append(str(ROOT / "tests"))
-    recorded = importlib.import_module("recorded")
     for case in recorded.op_cases():
         yield f"ops/{case.name}", case.load, case.inputs
     for name in recorded.MODEL_NAMES:
@@ -54,31 +51,34 @@ def error_share(actual: Array, expected: Array) -> float:
     return float(np.nan_to_num(np.linalg.norm((a - b) / unit) / allowed, nan=np.inf))
 
 
-def worst_share(program: irtool.Program, inputs: Mapping[str, Array]) -> float:
-    """Three calls take three paths: plain launches, capturing a graph, and replaying it."""
-    expected, model = irtool.build(program)(inputs), irtool.build(program, "triton")
+def worst_share(name: str, program: irtool.Program, inputs: Mapping[str, Array], device: str) -> float:
+    """Three calls take three paths: plain launches, building a graph, and replaying it."""
+    is_tied = name.removeprefix("ops/") in recorded.TIED
+    expected = recorded.with_ties_by_index(program, inputs) if is_tied else irtool.build(program)(inputs)
+    model = irtool.build(program, "triton", device=device)
     results = [model(inputs) for _ in range(3)]
-    return max(error_share(result[name], expected[name]) for result in results for name in expected)
+    return max(error_share(result[key], expected[key]) for result in results for key in expected)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("patterns", nargs="*", default=["*"])
     parser.add_argument("--interpret", action="store_true")
-    options, start, device = parser.parse_args(), time.perf_counter(), default_device()
-    if not isinstance(device, Gpu) and not options.interpret:
-        sys.exit("found no NVIDIA GPU")
+    options, start = parser.parse_args(), time.perf_counter()
+    device = "interpreter" if options.interpret else "cuda"
+    try:
+        backend = TritonBackend.on(device, "fp32", None, autotune=False)
+    except irtool.IrtoolError as error:
+        sys.exit(str(error))
     chosen = [(n, load(), x) for n, load, x in cases() if any(fnmatch.fnmatch(n, each) for each in options.patterns)]
-    fused = [rebuild(program) for _, program, _ in chosen]
-    for program in fused:
-        run_passes(program, "kernels", verify=False)
-    kernels = distinct_kernels(call for program in fused for call in generate(program, "fp32").values())
-    device.load(kernels)  # all at once, to keep every core compiling
-    print(f"{len(kernels)} kernels ready on {device.description} after {time.perf_counter() - start:.0f} s")
+    plans = [make_plan(rebuild(program), target_of(backend.device)) for _, program, _ in chosen]
+    kernels = list(dict.fromkeys(kernel for plan in plans for kernel in plan.kernels))
+    backend.functions(kernels)  # all at once, to keep every core compiling
+    print(f"{len(kernels)} kernels ready on {backend.description} after {time.perf_counter() - start:.0f} s")
     shares = collections.defaultdict(list)
     for name, program, inputs in chosen:
         try:
-            share, cause = worst_share(program, inputs), "the results differ"
+            share, cause = worst_share(name, program, inputs, device), "the results differ"
         except irtool.IrtoolError as error:
             share, cause = np.inf, str(error)
         if share > 1:

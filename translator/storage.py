@@ -108,7 +108,7 @@ def _read_ir(path: Path, data: bytes, params: Path | None) -> Program:
     return program
 
 
-def ir_files(program: Program, path: Path) -> dict[Path, Content]:
+def ir_files(program: Program, path: Path, comment: str = "") -> dict[Path, Content]:
     """The text, and beside it the weights. An earlier program's weights are never left beside a new text."""
     types = {op["name"]: op.result.type for op in program.body.walk() if op.definition is PARAMETER}
     names = [name for name in types if name in program.weights]
@@ -116,4 +116,4 @@ def ir_files(program: Program, path: Path) -> dict[Path, Content]:
     if is_stream or not (names or weights_path(path).exists()):
         return {path: str(program)}
     arrays = ((name, program.weights.checked(name, types[name])) for name in names)
-    return {weights_path(path): npz_content(arrays), path: str(program)}
+    return {weights_path(path): npz_content(arrays, comment), path: str(program)}

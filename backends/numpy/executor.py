@@ -1,6 +1,10 @@
 """Runs primitives one at a time."""
 
+from __future__ import annotations
+
 import functools
+import os
+import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,23 +15,36 @@ from ...ir.core import Block, Op, Value
 from ...ir.opdef import Family, as_tuple
 from ...ir.program import Program
 from ...ir.types import Array
+from ..base import Store, check_requirement, input_requirements
 from ..runtime.collectives import world
-from ..walker import Store, Walker
+from ..runtime.dlpack import on_host
+from .claims import CLAIMS
 from .fast_paths import FAST_PATHS
 from .reference import KERNELS, evaluate
+from .walker import Walker
 
 _COPYING = (Family.CONTRACTION, Family.REDUCE, Family.WINDOW)
 
 
-class NumpyExecutor(Walker[Array]):
+class NumpyExecutor(Walker):
     def __init__(self, program: Program, store: Store | None = None) -> None:
         super().__init__(program)
         self._store: Store = {} if store is None else store
         fixed = {name: value.type for name, value in program.parameters.items() if name not in self._store}
+        self._requirements = input_requirements(program)
+        self._locks: dict[int, threading.Lock] = {}  # by process, since a fork may copy one that is held
         self._overwritten = _overwritable(program.body)
         self._weights = {name: program.weights.checked(name, type) for name, type in fixed.items()}
 
-    def run(self, feeds: Sequence[Array], symbols: Mapping[str, int]) -> list[Array]:
+    def turn(self, stream: int | None) -> threading.Lock:
+        return self._locks.setdefault(os.getpid(), threading.Lock())
+
+    def adopt(self, given: Any, is_read_on_host: bool) -> Array:
+        return on_host(given)
+
+    def run(self, feeds: Sequence[Array], symbols: Mapping[str, int], on_device: bool = False) -> list[Array]:
+        for op in self._requirements:
+            check_requirement(op, symbols)
         self.symbols = dict(symbols)
         # A result may be a view of an input or a weight, and the caller is free to write to it.
         results = [np.array(result, order="C") for result in self.walk(feeds)]
@@ -44,22 +61,10 @@ class NumpyExecutor(Walker[Array]):
             return world().run(op, as_tuple(arguments[op.definition.parameters[0]]))
         if op.definition is FUSION:
             return self.run_block(op.regions[0], arguments["inputs"])
-        kernel = FAST_PATHS.get(op.definition)
+        kernel = CLAIMS.implementations.get(op.definition) or FAST_PATHS.get(op.definition)
         if op in self._overwritten:
             kernel = functools.partial(KERNELS[op.definition], out=arguments[self._overwritten[op]])
         return evaluate(op.definition, arguments, [result.dtype for result in op.results], kernel)
-
-    def to_host(self, tensor: Array) -> Array:
-        return tensor
-
-    def empty(self, like: Value) -> Array:
-        return np.empty(tuple(map(self.size, like.shape)), like.dtype.value)
-
-    def row(self, tensor: Array, index: int) -> Array:
-        return tensor[index, ...]
-
-    def set_row(self, tensor: Array, index: int, row: Array) -> None:
-        tensor[index] = row
 
 
 def _overwritable(block: Block) -> dict[Op, str]:

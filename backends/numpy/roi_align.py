@@ -7,43 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import pd
-from ...ir.core import Op, Value
 from ...ir.errors import IrtoolError
-from ...ir.opdef import Family, OpDef, computes
-from ...ir.program import Program
-from ...ir.rebuild import rebuild_in_place
-from ...ir.types import Array, TensorType
+from ...ir.types import Array
 from .reference import widened
 
 
-def _type(
-    x: Value,
-    boxes: Value,
-    boxes_num: Value,
-    *,
-    pooled_height: int,
-    pooled_width: int,
-    spatial_scale: float,
-    sampling_ratio: int,
-    aligned: bool,
-) -> TensorType:
-    return TensorType(x.dtype, (boxes.shape[0], x.shape[1], pooled_height, pooled_width))
-
-
-_WHOLE: OpDef[..., Value] = OpDef("numpy.roi_align", _type, Family.OPAQUE)
-
-
-def keep_roi_align_whole(program: Program) -> None:
-    def visit(op: Op, arguments: dict[str, Any]) -> Value | None:
-        return _WHOLE(**arguments) if op.definition is pd.roi_align else None
-
-    if any(op.definition is pd.roi_align for op in program.body.walk()):
-        rebuild_in_place(program, visit=visit)
-
-
-@computes(_WHOLE)
-def _roi_align(
+def roi_align(
     x: Array,
     boxes: Array,
     boxes_num: Array,

@@ -8,9 +8,9 @@ from ...ir.rebuild import rebuild
 from ...ir.types import Array
 from ...passes import run_passes
 from ...passes.distributed.dgc import lower_dgc, phase_of
+from ..base import Store
 from ..numpy.executor import NumpyExecutor
 from ..runtime.collectives import world
-from ..walker import Store
 
 
 class DgcClock:

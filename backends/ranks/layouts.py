@@ -16,9 +16,9 @@ from ...passes import run_passes
 from ...passes.distributed.data_parallel import data_parallel, rank_local_values
 from ...passes.distributed.sharding import partition, propagate
 from ...passes.training.lazy_init import Window
+from ..base import Store
 from ..model import checked_feeds
 from ..runtime.collectives import world
-from ..walker import Store
 from .dgc_clock import DgcClock
 from .parts import check_mappings, replicated, resharded, shape_of, whole
 

@@ -11,6 +11,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import attrs
 import numpy as np
 
 from ...ir import prim
@@ -21,6 +22,20 @@ from ...ir.types import Array
 
 TIMEOUT_SECONDS = 300.0
 _OPERATIONS = {"sum": "SUM", "prod": "PRODUCT", "max": "MAX", "min": "MIN"}
+
+
+@attrs.frozen
+class Collective:
+    """`name` is that of the primitive."""
+
+    name: str
+    groups: Groups
+    combine: str = "sum"
+    root: int = 0
+
+    @classmethod
+    def of(cls, op: Op) -> "Collective":
+        return cls(op.name, op["groups"], op.arguments.get("combine", "sum"), op.arguments.get("root", 0))
 
 
 class World:
@@ -72,26 +87,26 @@ class World:
             self._groups[groups, transport] = next(each for each, group in zip(made, groups) if self.rank in group)
         return self._groups[groups, transport]
 
-    def exchange(self, op: Op, source: Any, target: Any) -> None:
+    def exchange(self, collective: Collective, source: Any, target: Any) -> None:
         """Run a collective on flat torch tensors. All but a gather work in place, on `target`."""
-        members, distributed = self.members(op["groups"]), self.torch.distributed
+        members, distributed = self.members(collective.groups), self.torch.distributed
         self.bytes_sent += source.nbytes
         with self._explaining_failures():
-            group = self._group(op["groups"], "nccl" if source.is_cuda else "gloo")
-            if op.definition is prim.all_reduce:
-                distributed.all_reduce(target, getattr(distributed.ReduceOp, _OPERATIONS[op["combine"]]), group)
-            elif op.definition is prim.from_root:
-                distributed.broadcast(target.view(self.torch.uint8), self._root(op), group)
+            group = self._group(collective.groups, "nccl" if source.is_cuda else "gloo")
+            if collective.name == prim.all_reduce.name:
+                distributed.all_reduce(target, getattr(distributed.ReduceOp, _OPERATIONS[collective.combine]), group)
+            elif collective.name == prim.from_root.name:
+                distributed.broadcast(target.view(self.torch.uint8), self._root(collective), group)
             else:
                 rows = target.view(self.torch.uint8).view(len(members), -1)
                 distributed.all_gather(
                     [rows[members.index(rank)] for rank in sorted(members)], source.view(self.torch.uint8), group
                 )
 
-    def _root(self, op: Op) -> int:
-        if op["root"] >= len(members := self.members(op["groups"])):
-            raise IrtoolError(f"there is no rank {op['root']} among {len(members)}")
-        return members[int(op["root"])]
+    def _root(self, collective: Collective) -> int:
+        if collective.root >= len(members := self.members(collective.groups)):
+            raise IrtoolError(f"there is no rank {collective.root} among {len(members)}")
+        return members[collective.root]
 
     def run(self, op: Op, arrays: Sequence[Array]) -> list[Array]:
         """Run a collective on the host."""
@@ -99,7 +114,7 @@ class World:
         is_gather = op.definition is prim.all_gather
         result = np.tile(bucket, count) if is_gather else bucket
         if count > 1 and bucket.size:
-            self.exchange(op, self.torch.from_numpy(bucket), self.torch.from_numpy(result))
+            self.exchange(Collective.of(op), self.torch.from_numpy(bucket), self.torch.from_numpy(result))
         if is_gather:
             return [result.reshape(count, *arrays[0].shape)]
         parts = np.split(result, np.cumsum([array.size for array in arrays[:-1]], dtype=int))

@@ -1,50 +1,127 @@
-"""What the executor needs of the thing that runs kernels."""
+"""What a plan needs of the thing that runs its kernels."""
 
-from collections.abc import Callable, Sequence
+import abc
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
-import attrs
-
-from ...ir.types import Array
-from .kernel import Kernel, Tiles
+from ...ir.errors import IrtoolError
+from ...ir.types import Array, DType
+from .dlpack import Feed, on_host
+from .kernel import Integers
 
 ALIGNMENT = 256
-POINTER_ALIGNMENT = 16  # what compiled kernels take for granted
-Span: TypeAlias = tuple[int, int]  # an address and a number of bytes
 
 
-@attrs.frozen
-class Launch:
-    """`writes` are the kernel's outputs and, if it has any, its fault flags. A batch first reads its table."""
+class Placed(NamedTuple):
+    """A dense tensor in a device's memory."""
 
-    kernel: Kernel
-    reads: tuple[Span, ...]
-    writes: tuple[Span, ...]
-    sizes: tuple[int, ...]
-    extents: tuple[int, ...]
-    scratch: tuple[Span, ...] = ()
-
-    @property
-    def pointers(self) -> list[int]:
-        return [address for address, _ in (*self.reads, *self.writes, *self.scratch)][: len(self.kernel.pointers)]
-
-    def integers(self, tiles: Tiles) -> tuple[int, ...]:
-        return (*self.sizes, self.kernel.parts(self.extents, tiles)) if self.kernel.can_split else self.sizes
+    address: int
+    dtype: DType
+    shape: Integers
 
 
-class Device(Protocol):
-    """Does its work in the order in which it is asked. `download` waits for all of it."""
+class Sink(Protocol):
+    """Where work goes: to a queue, which does it, or into a graph. Work on no bytes is dropped."""
 
+    def copy(self, target: int, source: int, nbytes: int) -> None: ...
+    def zero(self, address: int, nbytes: int) -> None: ...
+
+
+class Function(Protocol):
+    """A kernel made ready for one executable. `lengths` are the bytes that each pointer may reach."""
+
+    def launch(self, sink: Any, pointers: Integers, lengths: Integers, sizes: Integers, extents: Integers) -> None: ...
+
+
+class Device(abc.ABC):
     description: str
 
-    def load(self, kernels: Sequence[Kernel]) -> None: ...
+    def __init__(self) -> None:
+        self._process = os.getpid()
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this process is a fork of the one that opened the device."""
+        return os.getpid() != self._process
+
+    @abc.abstractmethod
+    def check_process(self) -> None:
+        """Refuse if the device is inherited."""
+
+    @abc.abstractmethod
     def allocate(self, nbytes: int) -> int: ...
-    def free(self, address: int) -> None: ...
-    def upload(self, address: int, array: Array) -> None: ...
-    def download(self, address: int, array: Array) -> None: ...
+
+    @abc.abstractmethod
+    def free(self, address: int) -> None:
+        """The garbage collector may call this from any thread, in the middle of any other call."""
+
+    @abc.abstractmethod
+    def queue(self) -> "Queue": ...
+
+
+class Queue(abc.ABC):
+    """Does the work of one model, in the order in which it is asked. All of it is asked for inside a `turn`."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self._lock = threading.Lock()
+
+    @contextlib.contextmanager
+    def turn(self, stream: int | None = None) -> Iterator[None]:
+        """Have the queue to oneself. With a `stream`, work goes there, and may still be running after the turn."""
+        self.device.check_process()  # before the lock, which a thread that a fork left behind may hold
+        with self._lock:
+            yield
+
+    def adopt(self, given: Any) -> Feed:
+        """An input as an array, or as a tensor that is on this device already."""
+        return on_host(given)
+
+    @abc.abstractmethod
+    def upload(self, address: int, feed: Feed) -> None:
+        """An array may be changed as soon as this returns."""
+
+    @abc.abstractmethod
+    def download(self, tensors: Sequence[Placed]) -> list[Array]:
+        """Waits once for all the work so far, unless there are no bytes to read."""
+
+    def hand_over(self, tensors: Sequence[Placed]) -> list[Any]:
+        """Copies that stay on the device, for the caller to keep. For the CPU these are arrays."""
+        return list(self.download(tensors))
+
+    @abc.abstractmethod
     def copy(self, target: int, source: int, nbytes: int) -> None: ...
-    def launch(self, launch: Launch) -> None: ...
-    def capture(self, launches: Sequence[Launch]) -> Callable[[], None]: ...
-    def lent_to(self, torch: Any, spans: Sequence[Span]) -> AbstractContextManager[list[Any]]:
-        """Each span as a torch tensor of bytes. What torch does to them comes in order with the rest."""
+
+    @abc.abstractmethod
+    def zero(self, address: int, nbytes: int) -> None: ...
+
+    @abc.abstractmethod
+    def copy_rows(self, target: int, target_pitch: int, source: int, source_pitch: int, nbytes: int, rows: int) -> None:
+        """A pitch is the distance from one row of `nbytes` to the next."""
+
+    @abc.abstractmethod
+    def wait(self) -> None: ...
+
+    @abc.abstractmethod
+    def keep_until_done(self, memory: object) -> None:
+        """Hold a reference while the work so far may be running."""
+
+    @abc.abstractmethod
+    def record(self, work: Callable[[Sink], None]) -> Callable[[], None]:
+        """A function that does again what `work` asks of its sink. Nothing is done yet."""
+
+    @abc.abstractmethod
+    def lent_to(self, torch: Any, spans: Sequence[tuple[int, int]]) -> AbstractContextManager[list[Any]]:
+        """Each address and length as a torch tensor of bytes. What torch does to them comes in order with the rest."""
+
+
+class NoGpu(IrtoolError):
+    """The machine has no NVIDIA driver, or the driver has no device."""
+
+
+class UnusableGpu(IrtoolError):
+    """There is a GPU, but it or its driver cannot run the kernels."""

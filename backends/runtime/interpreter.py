@@ -1,78 +1,142 @@
 """Triton's interpreter as a device."""
 
 import contextlib
+import functools
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from ...ir.types import Array
-from ..triton.schedule.tiles import interpreter_tiles
-from .device import Launch, Span
-from .kernel import Kernel
+from ...ir.errors import IrtoolError
+from ...ir.types import Array, DType
+from .device import Device, Placed, Queue, Sink
+from .dlpack import Borrowed, Feed
+from .kernel import Integers, Kernel, Template, Tiles, fitted_block, next_power_of_two
 from .workers import Worker
 
+# The interpreter's time goes by the number of operations, hardly by their size.
+_ELEMENTS = 1 << 18
+_SMALLEST_DOT = 16
 
-class Interpreter:
+
+class Interpreter(Device):
     """With `gpu_tiles` it uses the block sizes that a GPU would, which is far slower and meant for tests."""
 
     description = "the CPU, in Triton's interpreter"
 
     def __init__(self, *, gpu_tiles: bool = False) -> None:
+        super().__init__()
         self.worker = Worker(f"{__package__}.interpreter_service", interpret=True)
         self._gpu_tiles = gpu_tiles
         self._freed: list[int] = []
+        self._freeing = threading.Lock()
 
-    def load(self, kernels: Sequence[Kernel]) -> None:
-        """There is nothing to compile."""
+    def check_process(self) -> None:
+        if self.is_inherited:
+            raise IrtoolError("this model was built before a fork, and belongs to the parent; build it in the child")
 
     def allocate(self, nbytes: int) -> int:
-        if self._freed:
-            self.worker.call("free", [self._freed.pop() for _ in range(len(self._freed))])
+        with self._freeing:
+            if self._freed:
+                self.worker.call("free", [self._freed.pop() for _ in range(len(self._freed))])
         address: int = self.worker.call("allocate", nbytes)
         return address
 
     def free(self, address: int) -> None:
-        self._freed.append(address)  # the garbage collector may call this in the middle of another exchange
+        self._freed.append(address)
 
-    def upload(self, address: int, array: Array) -> None:
-        self.worker.call("write", address, array.tobytes())
+    def queue(self) -> Queue:
+        return _Queue(self)
 
-    def download(self, address: int, array: Array) -> None:
-        array[...] = np.frombuffer(self.worker.call("read", address, array.nbytes), array.dtype).reshape(array.shape)
+    def function(self, kernel: Kernel) -> "_Function":
+        return _Function(kernel, self.worker, self._gpu_tiles)
+
+
+class _Function:
+    def __init__(self, kernel: Kernel, worker: Worker, gpu_tiles: bool) -> None:
+        self._kernel, self._worker, self._gpu_tiles = kernel, worker, gpu_tiles
+
+    def launch(self, sink: Sink, pointers: Integers, lengths: Integers, sizes: Integers, extents: Integers) -> None:
+        kernel, spans = self._kernel, list(zip(pointers, lengths))
+        tiles = kernel.candidates[0] if self._gpu_tiles else _largest_tiles(kernel, extents)
+        programs = kernel.tile_counter(tiles)(extents)
+        if kernel.split_programs:
+            parts = kernel.parts(programs, extents[-1], tiles)
+            programs, sizes = programs * parts, (*sizes, parts)
+        if kernel.accumulates:
+            sink.zero(*spans[kernel.reads])
+        if programs:
+            readable, writable = spans[: kernel.reads] + spans[len(spans) - kernel.rereads :], spans[kernel.reads :]
+            arguments = pointers[: len(kernel.pointers)], (*sizes, *tiles.blocks)
+            self._worker.call("launch", kernel, programs, *arguments, readable, writable)
+
+
+def _largest_tiles(kernel: Kernel, extents: Integers) -> Tiles:
+    match kernel.template:
+        case Template.ATTENTION:
+            return Tiles(tuple(fitted_block(extent, _SMALLEST_DOT, 512) for extent in extents[1:]))
+        case Template.FIXED:
+            return Tiles(())
+        case Template.BATCH:
+            return Tiles((fitted_block(max(rows * width for _, rows, width in kernel.members), 1, _ELEMENTS >> 4),))
+        case Template.POINTWISE:
+            return Tiles((fitted_block(extents[0], 1, _ELEMENTS),))
+        case Template.MERGE:
+            return Tiles((fitted_block(extents[0], 1, _ELEMENTS >> 4),))
+        case Template.DOT:
+            most = 512 if kernel.on_tensor_cores else 64
+            block_n, block_k = (fitted_block(extent, _SMALLEST_DOT, most) for extent in extents[2:])
+            area = max(block_n, block_k) if kernel.on_tensor_cores else block_n * block_k
+            return Tiles((fitted_block(extents[1], _SMALLEST_DOT, _ELEMENTS // area), block_n, block_k))
+        case Template.ROWS | Template.WINDOW:
+            inner = next_power_of_two(extents[1]) if kernel.whole_rows else fitted_block(extents[1], 1, 4096)
+            return Tiles((fitted_block(extents[0], 1, max(_ELEMENTS // inner, 1)), inner))
+
+
+class _Queue(Queue):
+    """Everything is done by the time that it has been asked for."""
+
+    def __init__(self, device: Interpreter) -> None:
+        super().__init__(device)
+        self._call = device.worker.call
+
+    def upload(self, address: int, feed: Feed) -> None:
+        assert not isinstance(feed, Borrowed)
+        if feed.size:
+            self._call("write", address, feed.tobytes())
+
+    def download(self, tensors: Sequence[Placed]) -> list[Array]:
+        arrays = [np.empty(shape, dtype.value) for _, dtype, shape in tensors]
+        for tensor, array in zip(tensors, arrays):
+            if array.size:
+                data = self._call("read", tensor.address, array.nbytes)
+                array[...] = np.frombuffer(data, array.dtype).reshape(array.shape)
+        return arrays
 
     def copy(self, target: int, source: int, nbytes: int) -> None:
-        self.worker.call("copy", target, source, nbytes)
+        self.copy_rows(target, nbytes, source, nbytes, nbytes, 1)
 
-    def launch(self, launch: Launch) -> None:
-        kernel = launch.kernel
-        tiles = kernel.candidates[0] if self._gpu_tiles else interpreter_tiles(kernel, launch.extents)
-        programs = kernel.programs(launch.extents, tiles)
-        if kernel.accumulates:
-            self.worker.call("write", launch.writes[0][0], bytes(launch.writes[0][1]))
-        integers = (*launch.integers(tiles), *tiles.blocks)
-        self.worker.call(
-            "launch",
-            kernel,
-            programs,
-            launch.pointers,
-            integers,
-            launch.reads + launch.scratch,
-            launch.writes + launch.scratch,
-        )
+    def zero(self, address: int, nbytes: int) -> None:
+        self.upload(address, np.zeros(nbytes, "uint8"))
+
+    def copy_rows(self, target: int, target_pitch: int, source: int, source_pitch: int, nbytes: int, rows: int) -> None:
+        if nbytes:
+            pairs = [(target + row * target_pitch, source + row * source_pitch) for row in range(rows)]
+            self._call("copy", pairs, nbytes)
+
+    def wait(self) -> None:
+        pass
+
+    def keep_until_done(self, memory: object) -> None:
+        pass
+
+    def record(self, work: Callable[[Sink], None]) -> Callable[[], None]:
+        return functools.partial(work, self)
 
     @contextlib.contextmanager
-    def lent_to(self, torch: Any, spans: Sequence[Span]) -> Iterator[list[Any]]:
-        arrays = [np.empty(nbytes, "uint8") for _, nbytes in spans]
-        for (address, _), array in zip(spans, arrays):
-            self.download(address, array)
+    def lent_to(self, torch: Any, spans: Sequence[tuple[int, int]]) -> Iterator[list[Any]]:
+        arrays = self.download([Placed(address, DType.u8, (nbytes,)) for address, nbytes in spans])
         yield list(map(torch.from_numpy, arrays))
         for (address, _), array in zip(spans, arrays):
             self.upload(address, array)
-
-    def capture(self, launches: Sequence[Launch]) -> Callable[[], None]:
-        def replay() -> None:
-            for launch in launches:
-                self.launch(launch)
-
-        return replay

@@ -14,13 +14,11 @@ import numpy as np
 import triton.language as tl
 from triton.runtime import interpreter
 
-from ...ir import prim
 from ...ir.errors import IrtoolError
+from ...ir.folds import FOLDS
 from ...ir.types import Array
-from ..numpy.reference import KERNELS
-from ..triton.templates.arithmetic import LIBDEVICE_UNARY
 from .jit import jit_function
-from .kernel import Kernel
+from .kernel import LIBDEVICE_UNARY, Kernel
 
 Span = tuple[int, int]
 
@@ -57,8 +55,9 @@ class Service:
     def read(self, address: int, nbytes: int) -> bytes:
         return ctypes.string_at(address, nbytes)
 
-    def copy(self, target: int, source: int, nbytes: int) -> None:
-        ctypes.memmove(target, source, nbytes)
+    def copy(self, targets_and_sources: Sequence[tuple[int, int]], nbytes: int) -> None:
+        for target, source in targets_and_sources:
+            ctypes.memmove(target, source, nbytes)
 
     def launch(
         self,
@@ -144,5 +143,5 @@ def _elementwise(function: Callable[..., Array]) -> Callable[..., Any]:
 
 _LIBDEVICE = types.SimpleNamespace(
     fmod=_elementwise(np.fmod),
-    **{name: _elementwise(KERNELS[getattr(prim, name)]) for name in (*LIBDEVICE_UNARY, "pow", "atan2")},
+    **{name: _elementwise(FOLDS[f"prim.{name}"]) for name in (*LIBDEVICE_UNARY, "pow", "atan2")},
 )

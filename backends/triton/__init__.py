@@ -1,4 +1,4 @@
-"""The Triton backend. One generated source is interpreted, compiled ahead of time, or launched on a GPU.
+"""The Triton backend. It schedules a program into a plan, whose kernels are interpreted or compiled.
 
 Triton itself is imported only in worker processes, because one process cannot both interpret and compile.
 """

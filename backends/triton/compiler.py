@@ -1,57 +1,52 @@
 """Compiles kernels ahead of time, on several worker processes. Triton caches the results on disk by source."""
 
+from __future__ import annotations
+
 import concurrent.futures
+import contextlib
+import functools
 import os
 import queue
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-import attrs
-
-from ...ir.errors import IrtoolError
-from ..runtime.kernel import Kernel, Tiles
+from ..runtime.kernel import Binary, Kernel, cdiv
 from ..runtime.workers import Worker
+from .target import Target
 
-# The most shared memory that one block may ask for.
-_SHARED_BYTES = {80: 166912, 86: 101376, 87: 166912, 89: 101376, 90: 232448, 100: 232448, 120: 101376}
+if TYPE_CHECKING:
+    from ..runtime.gpu.device import Gpu
+
+_SERVICE = f"{__package__}.compiler_service"
 _KERNELS_PER_WORKER, _MOST_WORKERS = 4, 16
+_NEWEST_CUDA = 13  # of the ptxas in any Triton that irtool supports
+_compiled: dict[tuple[Kernel, Target], Binary] = {}
 
 
-@attrs.frozen
-class Target:
-    capability: int
-    shared_bytes: int
-
-    @classmethod
-    def named(cls, arch: str) -> "Target":
-        known = {f"sm_{capability}": cls(capability, shared) for capability, shared in _SHARED_BYTES.items()}
-        if arch not in known:
-            raise IrtoolError(f"unknown architecture '{arch}'; choose from {', '.join(known)}")
-        return known[arch]
+def check_driver(gpu: Gpu, target: Target) -> None:
+    """Refuse, before anything is compiled, a driver that would not load it."""
+    if gpu.cuda[0] < _NEWEST_CUDA:
+        gpu.check_toolkit(_toolkit(target))
 
 
-@attrs.frozen
-class Binary:
-    """`parameters` counts those of the entry point, to which Triton adds scratch pointers of its own."""
-
-    name: str
-    tiles: Tiles
-    cubin: bytes = attrs.field(repr=False)
-    threads: int
-    parameters: int
-    registers: int
-    spill_bytes: int
-    shared_bytes: int
-    matrix_instruction: str | None
-    load_bytes: tuple[int, ...]  # the widths of its loads from global memory
+@functools.cache
+def _toolkit(target: Target) -> str:
+    with contextlib.closing(Worker(_SERVICE, interpret=False)) as worker:
+        return str(worker.call("toolkit", target))
 
 
 def compile_kernels(kernels: Sequence[Kernel], target: Target) -> list[Binary]:
-    if not kernels:
-        return []
+    new = [kernel for kernel in dict.fromkeys(kernels) if (kernel, target) not in _compiled]
+    if new:
+        _compiled.update({(kernel, target): binary for kernel, binary in zip(new, _compile_all(new, target))})
+    return [_compiled[kernel, target] for kernel in kernels]
+
+
+def _compile_all(kernels: Sequence[Kernel], target: Target) -> list[Binary]:
     from tqdm import tqdm
 
-    count = min(-(-len(kernels) // _KERNELS_PER_WORKER), os.cpu_count() or 1, _MOST_WORKERS)
-    workers = [Worker(f"{__package__}.compiler_service", interpret=False) for _ in range(count)]
+    count = min(cdiv(len(kernels), _KERNELS_PER_WORKER), os.cpu_count() or 1, _MOST_WORKERS)
+    workers = [Worker(_SERVICE, interpret=False) for _ in range(count)]
     idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
     for worker in workers:
         idle.put(worker)

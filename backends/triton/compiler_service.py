@@ -1,5 +1,6 @@
 """Compiles kernels for an NVIDIA GPU that need not be present. Runs in a worker."""
 
+import functools
 import re
 import subprocess
 import tempfile
@@ -13,16 +14,18 @@ from triton.compiler import ASTSource
 
 from ...ir.errors import IrtoolError
 from ...ir.types import DType
-from ..runtime.device import POINTER_ALIGNMENT
 from ..runtime.jit import jit_function
-from ..runtime.kernel import Kernel, Tiles
-from .compiler import Binary, Target
+from ..runtime.kernel import POINTER_ALIGNMENT, Binary, Kernel, Tiles
+from .target import Target
 
 _POINTEES = {DType.bool: "u8", DType.f16: "fp16", DType.f32: "fp32", DType.f64: "fp64"}
 _REGISTERS_PER_THREAD, _REGISTERS_PER_BLOCK = 255, 65536
 
 
 class Service:
+    def toolkit(self, target: Target) -> str:
+        return _toolkit(target)
+
     def compile(self, kernel: Kernel, target: Target) -> Binary:
         """The first choice of tiles that fits and does not spill, or else the one that spills least."""
         function = jit_function(kernel)
@@ -45,7 +48,7 @@ class Service:
 def _compile(function: Any, kernel: Kernel, tiles: Tiles, target: Target, maxnreg: int | None = None) -> Binary:
     types = [f"*{_POINTEES.get(dtype, dtype.name)}" for dtype in kernel.pointers] + ["i32"] * kernel.size_count
     signature = dict(zip(function.arg_names, types + ["constexpr"] * len(tiles.blocks)))
-    # Pointers are aligned, and the launcher checks that. Sizes get no hint, so one binary serves them all.
+    # A plan aligns every pointer. Sizes get no hint, so one binary serves them all.
     aligned = {(place,): [["tt.divisibility", POINTER_ALIGNMENT]] for place in range(len(kernel.pointers))}
     # Without fused multiply-adds, pointwise results on a GPU round as they do in NumPy.
     options = {"num_warps": tiles.warps, "num_stages": tiles.stages, "enable_fp_fusion": False, "maxnreg": maxnreg}
@@ -61,9 +64,14 @@ def _compile(function: Any, kernel: Kernel, tiles: Tiles, target: Target, maxnre
     parameters = _search(r"(?s)\.entry \w+\((.*?)\)", ptx).count(".param")
     instruction = re.search(r"wgmma|tcgen05|mma\.sync", ptx)
     return Binary(
-        kernel.name, tiles, compiled.asm["cubin"], 32 * metadata.num_warps, parameters, registers, spill_bytes,
-        metadata.shared, instruction.group() if instruction else None, _load_widths(ptx),
+        kernel.name, tiles, compiled.asm["cubin"], _toolkit(target), 32 * metadata.num_warps, parameters, registers,
+        spill_bytes, metadata.shared, instruction.group() if instruction else None, _load_widths(ptx),
     )  # fmt: skip
+
+
+@functools.cache
+def _toolkit(target: Target) -> str:
+    return str(get_ptxas(target.capability).version)
 
 
 def _load_widths(ptx: str) -> tuple[int, ...]:

@@ -1,46 +1,28 @@
-"""Compiles a program ahead of time, and says what each call of it costs."""
+"""Says what each call of a compiled plan costs."""
 
-from collections.abc import Mapping
+import collections
+import contextlib
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...ir import sizes
-from ...ir.core import Op, Value
-from ...ir.program import Program
-from ..runtime.kernel import KernelCall
-from .codegen import distinct_kernels
-from .compiler import Target, compile_kernels
-from .executor import arena_layout, host_ops
+from ..runtime.kernel import Binary
+from ..runtime.plan import OPERATORS, Compute, Launch, Number, Plan, Register, Reserve, Span
+from .target import Target
 
 
-def compile_and_report(
-    program: Program, calls: Mapping[Op, KernelCall], target: Target, symbols: Mapping[str, int]
-) -> dict[str, Any]:
+def report(plan: Plan, binaries: Sequence[Binary], target: Target, symbols: Mapping[str, int]) -> dict[str, Any]:
     """A kernel inside control flow counts once. A figure that depends on a size not in `symbols` is `None`."""
-    kernels = distinct_kernels(calls.values())
-    binaries = compile_kernels(kernels, target)
-
-    def nbytes(value: Value) -> int:
-        return sizes.evaluate(value.type.nbytes, symbols)
-
-    try:
-        moved = sum(nbytes(value) for op in calls for value in {*op.operands, *op.results})
-    except KeyError:
-        moved = None
-    try:
-        arena = arena_layout(program, nbytes)[1]
-    except KeyError:
-        arena = None
-    uses = [call.kernel.name for call in calls.values() if call.is_launched]
+    figures, uses = Figures(plan, symbols), [launch.kernel for launch in plan.launches]
     return {
-        "arch": f"sm_{target.capability}",
+        "arch": target.arch,
         "launches": len(uses),
-        "bytes_moved": moved,
-        "arena_bytes": arena,
-        "host_ops": sorted({op.name.partition(".")[2] for op in host_ops(program)}),
+        "bytes_moved": figures.bytes_moved(),
+        "arena_bytes": figures.arena_bytes(),
+        "host_ops": sorted({name.partition(".")[2] for name in plan.host_ops}),
         "kernels": [
             {
                 "name": binary.name,
-                "launches": uses.count(binary.name),
+                "launches": uses.count(place),
                 "registers": binary.registers,
                 "spill_bytes": binary.spill_bytes,
                 "shared_bytes": binary.shared_bytes,
@@ -49,6 +31,44 @@ def compile_and_report(
                 "load_bytes": list(binary.load_bytes),
                 "matrix_instruction": binary.matrix_instruction,
             }
-            for kernel, binary in zip(kernels, binaries)
+            for place, (kernel, binary) in enumerate(zip(plan.kernels, binaries))
         ],
     }
+
+
+class Figures:
+    def __init__(self, plan: Plan, symbols: Mapping[str, int]) -> None:
+        self._plan = plan
+        self._known = {register: symbols[name] for name, register in plan.symbols if name in symbols}
+        computed = [step for step in plan.walk() if isinstance(step, Compute)]
+        times_set = collections.Counter(step.result for step in computed)
+        for step in computed:
+            if times_set[step.result] == 1:  # any other follows the path that control flow takes
+                with contextlib.suppress(KeyError):
+                    self._known[step.result] = OPERATORS[step.operator](self._value(step.left), self._value(step.right))
+
+    def _value(self, number: Number) -> int:
+        return self._known[number] if isinstance(number, Register) else number
+
+    def bytes_moved(self) -> int | None:
+        """The distinct inputs and outputs of each launch, summed."""
+        try:
+            return sum(self._value(span.nbytes) for launch in self._plan.launches for span in self._tensors(launch))
+        except KeyError:
+            return None
+
+    def _tensors(self, launch: Launch) -> set[Span]:
+        kernel = self._plan.kernels[launch.kernel]
+        spans = launch.pointers[:-2] if kernel.split_programs else launch.pointers
+        return {span for span in spans if span.buffer != self._plan.zeroed[0].buffer}
+
+    def arena_bytes(self) -> int | None:
+        """The memory of the inputs and of all that is computed, less the buffers whose size depends on data."""
+        if any(register not in self._known for _, register in self._plan.symbols):
+            return None
+        largest: dict[int, int] = collections.defaultdict(int)
+        for step in (step for step in self._plan.walk() if isinstance(step, Reserve)):
+            for nbytes in step.sizes:
+                with contextlib.suppress(KeyError):
+                    largest[step.buffer] = max(largest[step.buffer], self._value(nbytes))
+        return sum(largest.values())

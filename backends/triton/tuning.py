@@ -1,76 +1,82 @@
-"""A GPU that times several tilings of each kernel on its first launch, and remembers the fastest on disk."""
+"""Times several tilings of each kernel at its first launch, and remembers the fastest on disk."""
 
 import contextlib
-import ctypes
-import functools
 import hashlib
 import os
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import attrs
 
-from ..runtime.cuda import Gpu, Loaded
-from ..runtime.device import Launch
-from ..runtime.kernel import Kernel
+from ..runtime.device import Queue
+from ..runtime.gpu.device import Gpu
+from ..runtime.gpu.launching import GpuFunction
+from ..runtime.kernel import Integers, Kernel, next_power_of_two
 from .compiler import compile_kernels
-from .schedule.tiles import next_power_of_two, tuning_candidates
+from .schedule.tiles import tuning_candidates
+from .target import Target
 
 _LAUNCHES_TIMED, _ROUNDS = 10, 3
+_Arguments = tuple[Integers, Integers, Integers, Integers]
 
 
 def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "irtool" / "tiles"
 
 
-class TuningGpu(Gpu):
-    """Sizes within a factor of two share a choice. Running a kernel again is harmless: none reads what it writes."""
+def tuned_functions(kernels: Sequence[Kernel], gpu: Gpu, target: Target) -> list["TunedFunction"]:
+    usual = dict(zip(kernels, compile_kernels(kernels, target)))
+    variants = {kernel: [gpu.function(kernel, binary)] for kernel, binary in usual.items()}
+    others = [
+        (kernel, tiles) for kernel in usual for tiles in tuning_candidates(kernel) if tiles != usual[kernel].tiles
+    ]
+    unlimited = attrs.evolve(target, shared_bytes=1 << 30)  # one that does not fit is dropped, not an error
+    binaries = compile_kernels([attrs.evolve(kernel, candidates=(tiles,)) for kernel, tiles in others], unlimited)
+    for (kernel, _), binary in zip(others, binaries):
+        if binary.shared_bytes <= target.shared_bytes and not binary.spill_bytes:
+            variants[kernel].append(gpu.function(kernel, binary))
+    return [TunedFunction(kernel, variants[kernel], gpu.description) for kernel in kernels]
 
-    def __init__(self, driver: ctypes.CDLL) -> None:
-        super().__init__(driver)
-        self._variants: dict[str, list[Loaded]] = {}
-        self._chosen: dict[tuple[str, tuple[int, ...]], Loaded] = {}
 
-    def load(self, kernels: Sequence[Kernel]) -> None:
-        super().load(kernels)
-        new = [kernel for kernel in kernels if kernel.source not in self._variants]
-        self._variants |= {kernel.source: [self._functions[kernel.source]] for kernel in new}
-        others = [
-            attrs.evolve(kernel, candidates=(tiles,))
-            for kernel in new
-            for tiles in tuning_candidates(kernel)
-            if tiles != self._functions[kernel.source][1].tiles
-        ]
-        unlimited = attrs.evolve(self._target, shared_bytes=1 << 30)  # one that does not fit is dropped, not an error
-        for kernel, binary in zip(others, compile_kernels(others, unlimited)):
-            if binary.shared_bytes <= self._target.shared_bytes and not binary.spill_bytes:
-                self._variants[kernel.source].append(self._loaded(binary))
+class TunedFunction:
+    """Sizes within a factor of two share a choice. Running a kernel again is harmless: it gives the same result."""
 
-    def launch(self, launch: Launch) -> None:
-        key = launch.kernel.source, tuple(map(next_power_of_two, launch.extents))
-        if key not in self._chosen:
-            name = hashlib.sha256(repr((self.description, key)).encode()).hexdigest()
-            self._chosen[key] = self._choose(launch, cache_folder() / name)
-        self._launch(self._chosen[key], launch)
+    def __init__(self, kernel: Kernel, variants: Sequence[GpuFunction], gpu_name: str) -> None:
+        self._source, self._gpu_name = kernel.source, gpu_name
+        self._variants = {repr(variant.binary.tiles).encode(): variant for variant in variants}
+        self._chosen: dict[Integers, GpuFunction] = {}
 
-    def _choose(self, launch: Launch, path: Path) -> Loaded:
-        variants = {repr(each[1].tiles).encode(): each for each in self._variants[launch.kernel.source]}
+    def launch(self, sink: Any, pointers: Integers, lengths: Integers, sizes: Integers, extents: Integers) -> None:
+        arguments, bucket = (pointers, lengths, sizes, extents), tuple(map(next_power_of_two, extents))
+        if bucket not in self._chosen:  # then the sink is a queue, since no run is recorded the first time
+            name = hashlib.sha256(repr((self._gpu_name, (self._source, bucket))).encode()).hexdigest()
+            self._chosen[bucket] = self._choose(sink, arguments, cache_folder() / name)
+        self._chosen[bucket].launch(sink, *arguments)
+
+    def _choose(self, queue: Queue, arguments: _Arguments, path: Path) -> GpuFunction:
+        variants = self._variants
         with contextlib.suppress(OSError, KeyError):
             return variants[path.read_bytes()]
-        best = min(variants, key=lambda tiles: self._seconds(variants[tiles], launch) if len(variants) > 1 else 0)
+        best = min(variants, key=lambda tiles: seconds(variants[tiles], queue, arguments) if len(variants) > 1 else 0)
         with contextlib.suppress(OSError):  # a choice that cannot be kept is made again
             path.parent.mkdir(parents=True, exist_ok=True)
             (draft := path.with_suffix(f".{os.getpid()}")).write_bytes(best)
             draft.replace(path)
         return variants[best]
 
-    def _seconds(self, variant: Loaded, launch: Launch) -> float:
-        replay, times = self._graph([functools.partial(self._launch, variant, launch)] * _LAUNCHES_TIMED), []
-        for _ in range(_ROUNDS):
-            self.wait()
-            start = time.perf_counter()
-            replay()
-            self.wait()
-            times.append(time.perf_counter() - start)
-        return min(times)
+
+def seconds(variant: GpuFunction, queue: Queue, arguments: _Arguments) -> float:
+    def launches(sink: Any) -> None:
+        for _ in range(_LAUNCHES_TIMED):
+            variant.launch(sink, *arguments)
+
+    replay, times = queue.record(launches), []
+    for _ in range(_ROUNDS):
+        queue.wait()
+        start = time.perf_counter()
+        replay()
+        queue.wait()
+        times.append(time.perf_counter() - start)
+    return min(times)

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import irtool
-from irtool.backends.walker import _with_last_uses
+from irtool.backends.numpy.walker import _with_last_uses
 from irtool.ir.builtin import PARAMETER
 from irtool.ir.rebuild import pin
 

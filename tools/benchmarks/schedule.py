@@ -4,7 +4,11 @@ import tempfile
 import time
 
 import irtool
-from irtool._api import _generate
+from irtool._compiling import Scheduled
+from irtool.backends.triton.report import Figures
+from irtool.backends.triton.schedule.buffers import launches
+from irtool.backends.triton.target import H100
+from irtool.ir.builtin import FUSION
 from irtool.ir.rebuild import pin
 
 from . import models
@@ -22,16 +26,17 @@ def run() -> None:
     for name in NAMES:
         program, peer = models.load(name), torch_models.NETWORKS[name]()
         for batch in 1, 32:
-            launches, nbytes, seconds = inductor.schedule(
+            theirs, nbytes, seconds = inductor.schedule(
                 peer, torch_models.as_input(*models.inputs(name, batch).values())
             )
             start = time.perf_counter()
             irtool.triton_source(program, shapes=_shapes(name, batch))
             own_seconds = time.perf_counter() - start
-            _, calls = _generate(pin(program, _shapes(name, batch)), "fp32")
-            moved = sum(int(str(value.type.nbytes)) for op in calls for value in {*op.operands, *op.results})
+            plan = Scheduled.of(pin(program, _shapes(name, batch)), H100, "fp32").plan
+            calls, moved = plan.launches, Figures(plan, {}).bytes_moved()
+            assert moved is not None
             print(
-                f"{name} at batch {batch}: {len(calls)} launches against {launches} ({len(calls) / launches:.2f}); "
+                f"{name} at batch {batch}: {len(calls)} launches against {theirs} ({len(calls) / theirs:.2f}); "
                 f"{moved / 1e6:.0f} MB against {nbytes / 1e6:.0f} ({moved / nbytes:.2f}); "
                 f"source in {own_seconds:.2f} s against {seconds:.1f} ({seconds / own_seconds:.0f} times faster)"
             )
@@ -58,8 +63,8 @@ def binaries() -> None:
 def training() -> None:
     """One step of a GPT with AdamW and clipping by the global norm."""
     program, shapes = irtool.load(models.PROGRAMS / "gpt.pdmodel"), {"ids": (32, 128), "targets": (32, 128)}
-    _, calls = _generate(pin(program, shapes), "fp32")
-    updates = sum(call.is_launched for op, call in calls.items() if op["batch"] is not None)
+    fused = Scheduled.of(pin(program, shapes), H100, "fp32").fused
+    updates = sum(ops[0].definition is FUSION and ops[0]["batch"] is not None for ops in launches(fused.body))
     with tempfile.TemporaryDirectory() as folder:
         report = irtool.compile(program, folder, shapes=shapes)
     spills = sum(each["spill_bytes"] > 0 for each in report["kernels"])

@@ -20,7 +20,7 @@ translate = lambda: paddle.pir.translate_to_pir(paddle.base.core.ProgramDesc(dat
 _IRTOOL = """
 import pathlib, sys, timeit
 from irtool.ir import verify
-from irtool.translator.load import load_legacy
+from irtool.translator.legacy.load import load_legacy
 data = (path := pathlib.Path(sys.argv[1])).read_bytes()
 translate = lambda: verify(load_legacy(path, data, None))
 """

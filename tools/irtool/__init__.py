@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 _was_collecting = gc.isenabled()
 gc.disable()  # the op tables are thousands of objects, and none is garbage
 try:
-    from ._api import build, compile, load, save, triton_source
+    from ._api import build, compile, load, load_compiled, save, triton_source
     from ._plugins import load_installed as _load_installed
     from ._rules import register_rule
     from .ir import IrtoolError, Program
@@ -21,9 +21,11 @@ finally:
 
 if TYPE_CHECKING:
     from .backends.model import Model
+    from .backends.runtime.gpu.tensor import DeviceTensor
 
 __version__ = "0.1.0"
 __all__ = [
+    "DeviceTensor",
     "IrtoolError",
     "LegacyOp",
     "Model",
@@ -31,6 +33,7 @@ __all__ = [
     "build",
     "compile",
     "load",
+    "load_compiled",
     "register_rule",
     "save",
     "triton_source",
@@ -50,4 +53,8 @@ def __getattr__(name: str) -> Any:
         from .backends.model import Model
 
         return Model
+    if name == "DeviceTensor":
+        from .backends.runtime.gpu.tensor import DeviceTensor
+
+        return DeviceTensor
     raise AttributeError(f"module 'irtool' has no attribute '{name}'")

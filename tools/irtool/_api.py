@@ -2,55 +2,23 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ._plugins import load_installed
-from .ir import IrtoolError, Op, Program
-from .ir.custom import without_custom_composites
+from .ir import IrtoolError, Program
 from .ir.names import gradient_of
-from .ir.rebuild import bind_inputs, pin, rebuild
-from .translator.files.disk import check_outputs, explaining_os_errors, write_files
+from .ir.rebuild import pin
+from .translator.files.disk import explaining_os_errors, write_files
 from .translator.storage import PADDLE_FORMATS, ir_files, read_model
 
 if TYPE_CHECKING:
     from .backends.model import Model
-    from .backends.runtime.kernel import KernelCall
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Shapes: TypeAlias = Mapping[str, Sequence[int]]
-
-_MODULE = '''"""A model compiled by irtool.
-
-From Python, `load()` gives a function from input arrays to output arrays, both keyed by name.
-From a shell: python model.py IN.npz OUT.npz
-"""
-
-import sys
-from pathlib import Path
-
-import irtool
-
-HERE = Path(__file__).parent
-PRECISION = "{precision}"
-
-
-def load():
-    return irtool.build(irtool.load(HERE / "program.ir"), "triton", precision=PRECISION, kernels=HERE / "kernels.py")
-
-
-if __name__ == "__main__":
-    import runpy
-
-    if len(sys.argv) != 3:
-        sys.exit(__doc__)
-    options = ["--backend", "triton", "--precision", PRECISION, "--kernels", str(HERE / "kernels.py")]
-    sys.argv[1:] = ["run", str(HERE / "program.ir"), "--inputs", sys.argv[1], "-o", sys.argv[2], *options]
-    runpy.run_module("irtool", run_name="__main__")
-'''
 
 
 def load(model: PathLike, *, params: PathLike | None = None, fetch: Sequence[str] = ()) -> Program:
@@ -90,84 +58,62 @@ def build(
     precision: str = "fp32",
     kernels: PathLike | None = None,
     autotune: bool = False,
+    device: str = "auto",
 ) -> Model:
     """Make a program callable. `"triton"` runs on a GPU if there is one, and else in Triton's interpreter.
 
     `shapes` pins the shapes of some inputs. `precision` may be `"tf32"` or `"fp16"` for Triton's matrix products.
     `kernels` is a file from `compile`, whose functions replace the generated kernels of the same names.
     With `autotune`, a GPU times several tilings of each kernel once, and the choice is kept on disk.
+    `device` may insist on `"cuda"`, `"cuda:N"` or `"interpreter"`.
     """
-    from .backends import build as backends
+    from .backends.build import backend_named, build_model
 
     with explaining_os_errors():
-        sources = None if kernels is None else backends.read_kernels(Path(kernels))
-    return backends.Backend(backend, precision, sources, autotune).model(_runnable(program, shapes))
+        chosen = backend_named(backend, precision, device, None if kernels is None else Path(kernels), autotune)
+    return build_model(_runnable(program, shapes), chosen)
 
 
 def triton_source(program: Program, *, shapes: Shapes | None = None, precision: str = "fp32") -> str:
     """The Triton kernels of a program, as the text of a Python module. Needs neither a GPU nor Triton."""
-    from .backends.triton.codegen import distinct_kernels, module_text
+    from ._compiling import Scheduled
+    from .backends.triton.target import H100
 
-    _, calls = _generate(_runnable(program, shapes), precision)
-    return module_text(distinct_kernels(calls.values()))
+    return Scheduled.of(_runnable(program, shapes), H100, precision).source
 
 
 def compile(
     program: Program,
     folder: PathLike,
     *,
-    arch: str = "sm_90",
+    arch: str | Sequence[str] = "sm_90",
     shapes: Shapes | None = None,
     example_inputs: Mapping[str, Any] | None = None,
     precision: str = "fp32",
 ) -> dict[str, Any]:
-    """Compile every kernel for `arch`, with no GPU, write the result to `folder`, and return the report.
+    """Compile a program for one `arch` or several, with no GPU, write it to `folder`, and return the report.
 
     `shapes` are built into the kernels. `example_inputs` only supply the sizes that the report's figures are for.
     """
-    from .backends.model import check_sizes, checked_feeds
-    from .backends.triton.codegen import distinct_kernels, module_text
-    from .backends.triton.compiler import Target
-    from .backends.triton.report import compile_and_report
-    from .backends.walker import UnmetRequirement, input_requirements
+    from ._compiling import compile_to
 
-    target, folder, program = Target.named(arch), Path(folder), _runnable(program, shapes)
-    program = without_custom_composites(program)
-    if folder.exists() and not folder.is_dir():
-        raise IrtoolError("this is a file, and the output needs a folder", folder)
-    check_outputs(ir_files(program, folder / "program.ir"), program.sources)
-    fused, calls = _generate(program, precision)
-    symbols: dict[str, int] = {}
-    if example_inputs is not None:
-        examples = {name: array.shape for name, array in checked_feeds(program, example_inputs).items()}
-        try:
-            check_sizes(input_requirements(fused), symbols := bind_inputs(program, examples))
-        except UnmetRequirement:
-            fused, calls = _generate(program := _runnable(program, examples), precision)
-    report = compile_and_report(fused, calls, target, symbols) | {"precision": precision}
-    files = ir_files(program, folder / "program.ir") | {
-        folder / "kernels.py": module_text(distinct_kernels(calls.values())),
-        folder / "model.py": _MODULE.format(precision=precision),
-        folder / "report.json": json.dumps(report, indent=2) + "\n",
-    }
-    write_files(files, program.sources)
-    return report
+    archs = [arch] if isinstance(arch, str) else arch
+    return compile_to(Path(folder), _runnable(program, shapes), archs, example_inputs, precision)
+
+
+def load_compiled(folder: PathLike, *, device: str = "auto") -> Model:
+    """The model in a folder from `compile`. On a GPU that it was compiled for, this needs no Triton."""
+    from ._compiled import open_compiled
+
+    load_installed()
+    with explaining_os_errors():
+        return open_compiled(Path(folder), device)
 
 
 def _runnable(program: Program, shapes: Shapes | None) -> Program:
     if not program.output_names and not program.updates:
         raise IrtoolError("the program has no outputs; name the variables to fetch")
     return pin(program, shapes) if shapes else program
-
-
-def _generate(program: Program, precision: str) -> tuple[Program, dict[Op, KernelCall]]:
-    from .backends.triton.codegen import generate
-    from .passes import run_passes
-
-    run_passes(fused := rebuild(program), "kernels", verify=False)
-    for name in () if fused.updates else fused.parameters:
-        fused.weights.require(name)  # without its weights a model folds less, and gets other kernels
-    return fused, generate(fused, precision)
 
 
 def select_outputs(program: Program, names: Sequence[str]) -> None:

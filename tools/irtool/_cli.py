@@ -5,15 +5,18 @@ import functools
 import gc
 import json
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from . import __version__, _api
 from ._plugins import load_file, load_installed
 from .ir import IrtoolError, Program
+from .ir.errors import IrtoolWarning
 from .ir.rebuild import pin
 from .translator.files.disk import check_outputs, npz_content, read_npz, write_files
 from .translator.storage import PADDLE_FORMATS
@@ -43,12 +46,17 @@ _precision = click.option(
     "--precision", type=click.Choice(["fp32", "tf32", "fp16"]), default="fp32", show_default=True,
     help="Accuracy of Triton's float32 matrix products and convolutions.",
 )  # fmt: skip
+_device = click.option(
+    "--device", default="auto", show_default=True, metavar="auto|cuda|cuda:N|interpreter",
+    help="Where Triton's kernels run. auto takes a GPU if there is one that works.",
+)  # fmt: skip
+_fetch = click.option("--fetch", multiple=True, metavar="NAME", help="Output this variable instead. Repeatable.")
 
 
 def _with_program(command: Callable[..., None]) -> Callable[..., None]:
     @click.argument("model", type=_PATH)
     @_params
-    @click.option("--fetch", multiple=True, metavar="NAME", help="Output this variable instead. Repeatable.")
+    @_fetch
     @functools.wraps(command)
     def loading(model: Path, params: Path | None, fetch: Sequence[str], **options: Any) -> None:
         program = _api.load(model, params=params, fetch=fetch)
@@ -197,40 +205,61 @@ def opt(
 
 
 @cli.command()
-@_with_program
+@click.argument("model", type=_PATH)
+@_params
+@_fetch
 @click.option("--inputs", type=_PATH, help="An .npz file with an array for each input.")
 @click.option("-o", "--output", type=_PATH, required=True, help="The .npz file to write.")
 @_backend
+@_device
 @click.option("--autotune", is_flag=True, help="Time several tilings of each kernel on the GPU, and keep the choice.")
 @click.option("--kernels", type=_PATH, help="Use the kernels in this file, written by compile and perhaps edited.")
 @_shapes
 @_precision
-def run(program: Program, inputs: Path | None, output: Path, backend: str, **options: Any) -> None:
-    """Run MODEL. Arrays are keyed by variable name."""
-    from .backends.model import checked_feeds
+def run(
+    model: Path, params: Path | None, fetch: Sequence[str], inputs: Path | None, output: Path, backend: str,
+    device: str, **options: Any,
+) -> None:  # fmt: skip
+    """Run MODEL. Arrays are keyed by variable name.
 
-    sources = [*program.sources, *filter(None, (inputs, options["kernels"]))]
-    check_outputs([output], sources)
-    feeds = checked_feeds(program, read_npz(inputs) if inputs else {})
-    model = _api.build(program, backend, **options)
-    results = model(feeds)
-    write_files({output: npz_content(results.items())}, sources)
+    With --backend triton, a compiled folder runs as it was compiled, unless a flag asks for other kernels.
+    """
+    from .backends.model import checked_feeds
+    from .translator.files import compiled
+
+    given = click.get_current_context().get_parameter_source
+    is_as_compiled = all(given(name) is ParameterSource.DEFAULT for name in ("params", "fetch", *options))
+    sources = [*_plugins(), *filter(None, (inputs, options["kernels"]))]
+    if backend == "triton" and is_as_compiled and compiled.has_plan(model):
+        sources += compiled.files_of(model)
+        check_outputs([output], sources)
+        feeds = read_npz(inputs) if inputs else {}
+        built = _api.load_compiled(model, device=device)
+    else:
+        program = _api.load(model, params=params, fetch=fetch)
+        sources += program.sources
+        check_outputs([output], sources)
+        feeds = checked_feeds(program, read_npz(inputs) if inputs else {})
+        built = _api.build(program, backend, device=device, **options)
+    write_files({output: npz_content(built(feeds).items())}, sources)
     if backend == "triton":
-        _say(f"ran on {model.device}")
+        _say(f"ran on {built.device}")
 
 
 @cli.command("compile")
 @_with_program
 @click.option("-o", "--output", type=_PATH, required=True, help="The folder to write.")
-@click.option("--arch", default="sm_90", show_default=True, help="The GPU architecture.")
+@click.option("--arch", multiple=True, default=["sm_90"], show_default=True, help="A GPU architecture. Repeatable.")
 @click.option("--inputs", type=_PATH, help="Example inputs, whose sizes the report's figures are for.")
 @_shapes
 @_precision
-def compile_command(program: Program, output: Path, inputs: Path | None, **options: Any) -> None:
-    """Compile the kernels of MODEL for a GPU, which need not be present."""
+def compile_command(program: Program, output: Path, inputs: Path | None, arch: Sequence[str], **options: Any) -> None:
+    """Compile MODEL to a folder that runs without Triton, for GPUs that need not be present."""
     program.sources += (inputs,) if inputs else ()
-    report = _api.compile(program, output, example_inputs=read_npz(inputs) if inputs else None, **options)
-    _say(f"compiled {len(report['kernels'])} kernels for {report['arch']}; a call takes {report['launches']} launches")
+    archs = [name.strip() for each in arch for name in each.split(",")]
+    report = _api.compile(program, output, arch=archs, example_inputs=read_npz(inputs) if inputs else None, **options)
+    for each in report, *report["other_archs"]:
+        _say(f"compiled {len(each['kernels'])} kernels for {each['arch']}; a call takes {each['launches']} launches")
     if report["host_ops"]:
         _say(f"these ops run on the host: {', '.join(report['host_ops'])}")
 
@@ -247,6 +276,7 @@ def compile_command(program: Program, output: Path, inputs: Path | None, **optio
 @click.option("--seed", type=click.IntRange(0), default=0, help="The seed of the random inputs.")
 @click.option("-p", "--passes", multiple=True, metavar="PASS[,PASS...]", help="Run these passes over B.")
 @_backend
+@_device
 @_precision
 @click.option("--tolerance", type=click.FloatRange(0), default=1e-4, show_default=True, help="For the relative error.")
 def verify_command(
@@ -298,6 +328,7 @@ _seed = click.option("--seed", type=int, help="The seed of all random numbers.  
 @click.option("--timeout", type=click.FloatRange(1), default=300, show_default=True, help="Seconds to wait for a rank.")
 @_seed
 @_backend
+@_device
 @_precision
 def train(**options: Any) -> None:
     """Run the training program MAIN once for each step of the inputs. Under torchrun, the ranks share the work."""
@@ -314,6 +345,7 @@ def train(**options: Any) -> None:
 @click.option("--rank", type=int, help="Make only what this rank holds under --sharding.")
 @_seed
 @_backend
+@_device
 def init(**options: Any) -> None:
     """Give every variable of the startup program STARTUP its first value."""
     from . import _training_commands
@@ -326,7 +358,9 @@ def init(**options: Any) -> None:
 def main() -> None:
     atexit.register(gc.freeze)  # collecting cycles on the way out would take a tenth of a translation
     try:
-        cli(prog_name="irtool")
+        with warnings.catch_warnings(action="default", category=IrtoolWarning):
+            warnings.showwarning = lambda message, *place, **more: _say(f"warning: {message}")
+            cli(prog_name="irtool")
     except IrtoolError as error:
         _say(f"error: {error}")
         sys.exit(1)

@@ -75,8 +75,9 @@ def init(
     backend: str,
     sharding: Path | None,
     rank: int | None,
+    device: str,
 ) -> None:
     program, given = _api.load(startup), load_state(*state)
     check_outputs([output], sources := [*program.sources, *state, *filter(None, [sharding])])
     part = part_of(program, given, Sharding.load(sharding) if sharding else None, rank)
-    write_checkpoint(materialize(program, given, seed, backend, part), output, sources)
+    write_checkpoint(materialize(program, given, seed, backend, part, device), output, sources)

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import attrs
 import numpy as np
 
-from .backends.build import numpy_model
+from .backends.build import build_model
 from .backends.model import Model, checked_feeds
+from .backends.numpy.backend import NumpyBackend
 from .ir import IrtoolError, Op, Program, Value
 from .ir.builtin import PARAMETER
 from .ir.rebuild import bind_inputs, pin, rebuild
@@ -23,7 +24,7 @@ def unoptimized(program: Program) -> Model:
     """The side that is trusted must not share the other's passes, or a fault in them would go unseen."""
     if not program.output_names:
         raise IrtoolError("the program has no outputs to compare")
-    return numpy_model(program, passes="dce,decompose")
+    return build_model(program, NumpyBackend("dce,decompose"))
 
 
 @attrs.frozen

@@ -1,8 +1,9 @@
 """Lets kernel results that are never alive at the same time share memory."""
 
 import itertools
+from collections.abc import Container
 
-from ....ir import prim, sizes
+from ....ir import prim
 from ....ir.builtin import FUSION, SET_PARAMETER
 from ....ir.core import Block, Op, Value
 from ....ir.program import Program
@@ -12,20 +13,26 @@ from .sizing import SizeFacts
 
 @register_pass("plan-buffers")
 def plan_buffers(program: Program) -> None:
-    """Give each result of a kernel a slot in the arena. A slot is as large as its largest value.
+    """Give each result of a kernel a slot of memory, which it shares with others of its block.
 
-    Results whose size depends on data, and those inside control flow, are left to be allocated as the program runs.
+    A slot is as large as its largest value.
     """
+    facts = SizeFacts(program)
+    regions = (region for op in program.body.walk() if op.definition is not FUSION for region in op.regions)
+    _plan_block(program.body, facts, stored_results(program))
+    for region in regions:
+        _plan_block(region, facts, ())
+
+
+def _plan_block(block: Block, facts: SizeFacts, stored: Container[Value]) -> None:
     import networkx
 
-    facts, ops = SizeFacts(program), list(program.body)
-    planned = [
-        op for op in ops if op.definition is FUSION and not any(sizes.depends_on_data(x.numel) for x in op.results)
-    ]
+    ops = list(block)
+    planned = [op for op in ops if op.definition is FUSION]
     # The planned values whose memory a value may be. Any op but a kernel may hand on what it was given.
     roots: dict[Value, set[Value]] = {result: {result} for op in planned for result in op.results}
     last_use: dict[Value, int] = {}
-    times = {op: time for time, launch in enumerate(launches(program.body)) for op in launch}
+    times = {op: time for time, launch in enumerate(launches(block)) for op in launch}
     for op, time in times.items():
         time = len(ops) if op.definition is SET_PARAMETER else time
         read = {root for value in op.reads() for root in roots.get(value, ())}
@@ -35,7 +42,6 @@ def plan_buffers(program: Program) -> None:
 
     overlaps: networkx.Graph[Value] = networkx.Graph()
     alive: list[Value] = []
-    stored = stored_results(program)
     for op in planned:
         alive = [value for value in alive if last_use[value] >= times[op]]
         for result in (result for result in op.results if result not in stored):
@@ -59,10 +65,13 @@ def launches(block: Block) -> list[list[Op]]:
 
 def stored_results(program: Program) -> dict[Value, str]:
     """The results that a kernel can write straight to a parameter's next value, with the parameter's name."""
-    found = {}
-    for name, value in program.updates.items():
-        while alias := value.made_by(prim.reshape):
-            value = alias["x"]
-        if value.made_by(FUSION):
-            found[value] = name
-    return found
+    results = {name: kernel_result(value, program.body) for name, value in program.updates.items()}
+    return {value: name for name, value in reversed(results.items()) if value is not None}
+
+
+def kernel_result(value: Value, block: Block) -> Value | None:
+    """The result of a kernel of this block that has the same bytes as `value`."""
+    while alias := value.made_by(prim.reshape):
+        value = alias["x"]
+    kernel = value.made_by(FUSION)
+    return value if kernel and kernel.block is block else None

@@ -8,7 +8,8 @@ from ....ir.sizes import product
 from ....ir.types import DType
 from ....passes.manager import register_pass
 from ....passes.rewrite import op_pattern, pattern, rewrite
-from .sizing import MULTIPROCESSORS, SizeFacts
+from ..target import H100
+from .sizing import SizeFacts
 
 _PART = 2048
 
@@ -48,7 +49,7 @@ def lower_selection(program: Program) -> None:
 
 
 @register_pass("split-reductions")
-def split_reductions(program: Program, *, longest: int = 1 << 16) -> None:
+def split_reductions(program: Program, *, longest: int = 1 << 16, multiprocessors: int = H100.multiprocessors) -> None:
     """Reduce in two steps where a few programs would each have to go through more than `longest` elements."""
     facts, made = SizeFacts(program), set()
 
@@ -59,7 +60,7 @@ def split_reductions(program: Program, *, longest: int = 1 << 16) -> None:
             return None
         outer, inner = product(x.shape[: axes[0]]), product(x.shape[axes[-1] + 1 :])
         length, together = product(x.shape[axis] for axis in axes), min(facts.typical(inner), 8)
-        if facts.typical(length) * together <= longest or facts.typical(outer * inner) >= MULTIPROCESSORS * together:
+        if facts.typical(length) * together <= longest or facts.typical(outer * inner) >= multiprocessors * together:
             return None
         parts, (lowest, highest) = sizes.ceildiv(length, _PART), x.dtype.limits
         identity = {prim.reduce_max: lowest, prim.reduce_min: highest}.get(op.definition, 0)

@@ -5,7 +5,6 @@ from ....ir.core import Value
 from ....ir.program import Program
 from ....ir.sizes import Expr, Shape, Size
 
-MULTIPROCESSORS = 132  # of an H100
 _TYPICAL_BATCH, _TYPICAL_LENGTH = 1, 256
 
 

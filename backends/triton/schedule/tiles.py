@@ -1,14 +1,12 @@
-"""Chooses block sizes: small enough for a GPU's registers, or as large as possible for the interpreter.
+"""Chooses block sizes for a target.
 
-The GPU choices follow from resource limits and from filling the chip. They have not been tuned by timing.
+They follow from resource limits and from filling the chip. They have not been tuned by timing.
 """
 
-from ...runtime.kernel import Kernel, Template, Tiles
-from .sizing import MULTIPROCESSORS
+from ...runtime.kernel import Kernel, Template, Tiles, cdiv, fitted_block, next_power_of_two
+from ..target import Target
 
 SMALLEST_DOT = 16
-# The interpreter's time goes by the number of operations, hardly by their size.
-_INTERPRETED_ELEMENTS = 1 << 18
 _ALSO_TIMED = {
     Template.POINTWISE: [Tiles((512,)), Tiles((4096,), 8)],
     Template.WINDOW: [Tiles((32, 64), 8), Tiles((32, 32)), Tiles((8, 128))],
@@ -22,50 +20,46 @@ _ALSO_TIMED = {
 }
 
 
-def next_power_of_two(n: int) -> int:
-    return 1 << max(n - 1, 0).bit_length()
-
-
-def _fitted(extent: int, least: int, most: int) -> int:
-    return max(min(next_power_of_two(extent), most), least)
-
-
-def pointwise_candidates(elements: int) -> tuple[Tiles, ...]:
-    block = _fitted(elements // MULTIPROCESSORS, 128, 1024)
+def pointwise_candidates(target: Target, elements: int) -> tuple[Tiles, ...]:
+    block = fitted_block(elements // target.multiprocessors, 128, 1024)
     return tuple(Tiles((block >> shift,)) for shift in range(4) if block >> shift >= 128)
 
 
-def row_candidates(rows: int, length: int, contiguous: bool, whole_rows: bool) -> tuple[Tiles, ...]:
+def row_candidates(target: Target, rows: int, length: int, contiguous: bool, whole_rows: bool) -> tuple[Tiles, ...]:
     """If a row is not `contiguous`, neighbouring rows are, and a block takes several to read whole sectors."""
-    least_rows = 1 if contiguous else _fitted(rows, 1, 8)
+    least_rows = 1 if contiguous else fitted_block(rows, 1, 8)
     candidates = []
     for elements, warps in (2048, 4), (2048, 8), (1024, 8), (512, 16):
-        block_r = next_power_of_two(length) if whole_rows else _fitted(length, 16, elements // least_rows)
-        block_x = _fitted(rows // MULTIPROCESSORS, least_rows, max(elements // block_r, 1))
-        candidates.append(Tiles((block_x, block_r), min(warps, _fitted(block_x * block_r // 32, 1, 16))))
+        block_r = next_power_of_two(length) if whole_rows else fitted_block(length, 16, elements // least_rows)
+        block_x = fitted_block(rows // target.multiprocessors, least_rows, max(elements // block_r, 1))
+        candidates.append(Tiles((block_x, block_r), min(warps, fitted_block(block_x * block_r // 32, 1, 16))))
     return tuple(dict.fromkeys(candidates))
 
 
-def window_candidates(pixels: int, channels: int) -> tuple[Tiles, ...]:
+def window_candidates(target: Target, pixels: int, channels: int) -> tuple[Tiles, ...]:
     block_n = _least_padded(channels, (64, 32, 16, 8, 4))
-    elements = _fitted(pixels * channels // MULTIPROCESSORS, 512, 1024)  # four for each thread, loaded at once
+    elements = fitted_block(
+        pixels * channels // target.multiprocessors, 512, 1024
+    )  # four for each thread, loaded at once
     return tuple(Tiles((max((elements >> shift) // block_n, 1), block_n)) for shift in range(4))
 
 
-def dot_candidates(batch: int, rows: int, columns: int, depth: int, on_tensor_cores: bool) -> tuple[Tiles, ...]:
+def dot_candidates(
+    target: Target, batch: int, rows: int, columns: int, depth: int, on_tensor_cores: bool
+) -> tuple[Tiles, ...]:
     if not on_tensor_cores:
         return Tiles((16, 16, 8)), Tiles((8, 8, 4))
-    block_m, block_n = _fitted(rows, SMALLEST_DOT, 128), _least_padded(columns, (128, 64, 32, 16))
-    block_k = _fitted(depth, SMALLEST_DOT, 32)
+    block_m, block_n = fitted_block(rows, SMALLEST_DOT, 128), _least_padded(columns, (128, 64, 32, 16))
+    block_k = fitted_block(depth, SMALLEST_DOT, 32)
     shapes = [(block_m, block_n)]
     for m, n in (128, 64), (64, 64), (64, 32), (32, 32), (16, 16):
         shapes.append((min(block_m, m), min(block_n, n)))
     shapes = list(dict.fromkeys(shapes))
     # Take the largest tile that still gives every multiprocessor work, but keep the 64 rows that wgmma needs.
     # Where the depth is split, that fills the chip instead.
-    smallest = 64 * 64 if is_worth_splitting(batch, rows, columns, depth) else 64 * 32
+    smallest = 64 * 64 if is_worth_splitting(target, batch, rows, columns, depth) else 64 * 32
     while shapes[0][0] * shapes[0][1] > smallest:
-        if batch * -(-rows // shapes[0][0]) * -(-columns // shapes[0][1]) >= MULTIPROCESSORS:
+        if batch * cdiv(rows, shapes[0][0]) * cdiv(columns, shapes[0][1]) >= target.multiprocessors:
             break
         del shapes[0]
     stages = 3 if depth > 2 * block_k else 2
@@ -73,15 +67,16 @@ def dot_candidates(batch: int, rows: int, columns: int, depth: int, on_tensor_co
     return (*tiles, Tiles((SMALLEST_DOT,) * 3, 4, 1))
 
 
-def is_worth_splitting(batch: int, rows: int, columns: int, depth: int) -> bool:
-    return depth >= 512 and batch * -(-rows // 64) * -(-columns // 64) <= MULTIPROCESSORS // 2
+def is_worth_splitting(target: Target, batch: int, rows: int, columns: int, depth: int) -> bool:
+    return depth >= 512 and batch * cdiv(rows, 64) * cdiv(columns, 64) <= target.multiprocessors // 2
 
 
-def attention_candidates(batch: int, queries: int, keys: int) -> tuple[Tiles, ...]:
-    shapes = [(128, 32, 8)] * (batch * -(-queries // 128) >= MULTIPROCESSORS)
+def attention_candidates(target: Target, batch: int, queries: int, keys: int) -> tuple[Tiles, ...]:
+    shapes = [(128, 32, 8)] * (batch * cdiv(queries, 128) >= target.multiprocessors)
     shapes += [(64, 32, 4), (64, 16, 4), (32, 32, 4), (16, 16, 4), (16, 16, 8)]
     fitted = (
-        Tiles((_fitted(queries, SMALLEST_DOT, m), _fitted(keys, SMALLEST_DOT, n)), warps) for m, n, warps in shapes
+        Tiles((fitted_block(queries, SMALLEST_DOT, m), fitted_block(keys, SMALLEST_DOT, n)), warps)
+        for m, n, warps in shapes
     )
     return tuple(dict.fromkeys(fitted))
 
@@ -96,22 +91,4 @@ def tuning_candidates(kernel: Kernel) -> list[Tiles]:
 
 def _least_padded(extent: int, blocks: tuple[int, ...]) -> int:
     """The first block that wastes at most a quarter, or else the last."""
-    return next((block for block in blocks if 3 * -(-extent // block) * block <= 4 * extent), blocks[-1])
-
-
-def interpreter_tiles(kernel: Kernel, extents: tuple[int, ...]) -> Tiles:
-    if kernel.template is Template.ATTENTION:
-        return Tiles(tuple(_fitted(extent, SMALLEST_DOT, 512) for extent in extents[1:]))
-    if kernel.template is Template.FIXED:
-        return Tiles(())
-    if kernel.template is Template.BATCH:
-        return Tiles((_fitted(max(rows * width for _, rows, width in kernel.members), 1, _INTERPRETED_ELEMENTS >> 4),))
-    if kernel.template is Template.POINTWISE:
-        return Tiles((_fitted(extents[0], 1, _INTERPRETED_ELEMENTS),))
-    if kernel.template is Template.DOT:
-        most = 512 if kernel.on_tensor_cores else 64
-        block_n, block_k = (_fitted(extent, SMALLEST_DOT, most) for extent in extents[2:])
-        area = max(block_n, block_k) if kernel.on_tensor_cores else block_n * block_k
-        return Tiles((_fitted(extents[1], SMALLEST_DOT, _INTERPRETED_ELEMENTS // area), block_n, block_k))
-    inner = next_power_of_two(extents[1]) if kernel.whole_rows else _fitted(extents[1], 1, 4096)
-    return Tiles((_fitted(extents[0], 1, max(_INTERPRETED_ELEMENTS // inner, 1)), inner))
+    return next((block for block in blocks if 3 * cdiv(extent, block) * block <= 4 * extent), blocks[-1])

@@ -9,6 +9,7 @@ from typing import Any
 from ....ir import prim
 from ....ir.opdef import OpDef
 from ....ir.types import FLOATS, DType
+from ...runtime.kernel import LIBDEVICE_UNARY
 
 _FORMS: dict[OpDef[..., Any], str] = {
     prim.neg: "-{0}", prim.abs: "tl.abs({0})", prim.bit_not: "~{0}",
@@ -19,7 +20,6 @@ _FORMS: dict[OpDef[..., Any], str] = {
     prim.pow: "libdevice.pow({0}, {1})", prim.atan2: "libdevice.atan2({0}, {1})",
 }  # fmt: skip
 _FORMS |= {getattr(prim, name): f"tl.{name}({{0}})" for name in "exp log sqrt sin cos erf floor ceil".split()}
-LIBDEVICE_UNARY = "expm1 log1p tan asin acos atan sinh cosh tanh asinh acosh atanh trunc round".split()
 _FORMS |= {getattr(prim, name): f"libdevice.{name}({{0}})" for name in LIBDEVICE_UNARY}
 _FLOAT_FORMS: dict[OpDef[..., Any], str] = {
     prim.neg: "{0} * -1.0",  # Triton's minus subtracts from zero, which loses the sign of a zero

@@ -4,7 +4,7 @@ import math
 
 from ....ir.sizes import product
 from ....ir.types import DType
-from ...runtime.kernel import Template
+from ...runtime.kernel import Template, next_power_of_two
 from ..schedule import tiles
 from .arithmetic import number_text
 from .contractions import dot_text, finish
@@ -21,7 +21,7 @@ def emit_attention(spine: Spine, precision: str) -> Nest:
     q, k, v, dtype = op["q"], op["k"], op["v"], op.result.dtype
     *batches, queries, depth = code.shape(q)
     keys, width = code.shape(k)[-2], v.shape[-2]
-    block_d, block_v = (max(tiles.next_power_of_two(int(str(size))), tiles.SMALLEST_DOT) for size in (depth, width))
+    block_d, block_v = (max(next_power_of_two(int(str(size))), tiles.SMALLEST_DOT) for size in (depth, width))
     code.line(f"down = ({code.text(queries)} + BLOCK_M - 1) // BLOCK_M")
     code.line("b = tl.program_id(0) // down")
     batch = unravel(code.variable("b", product(batches)), batches)
@@ -58,5 +58,5 @@ def emit_attention(spine: Spine, precision: str) -> Nest:
     finish(spine, "acc", (*batch, m, dv), [m, dv], f"[BLOCK_M, {block_v}]")
     *batches, queries, _ = code.facts.shape(q)
     extents = product(batches), queries, code.facts.shape(k)[-2]
-    candidates = tiles.attention_candidates(*map(code.facts.typical, extents))
+    candidates = tiles.attention_candidates(code.target, *map(code.facts.typical, extents))
     return Nest(Template.ATTENTION, extents, candidates, on_tensor_cores=True)

@@ -8,10 +8,9 @@ import attrs
 
 from ....ir.core import Op
 from ....ir.types import DType
-from ...runtime.device import POINTER_ALIGNMENT
-from ...runtime.kernel import Kernel, KernelCall, Template, Tiles
-from ..schedule.tiles import next_power_of_two
+from ...runtime.kernel import POINTER_ALIGNMENT, Kernel, Template, Tiles, next_power_of_two
 from .arithmetic import type_text
+from .nest import KernelCall
 
 _CANDIDATES = (Tiles((2048,), 8), Tiles((1024,), 8), Tiles((512,), 16))
 _ROW_STEP = 2048
@@ -38,7 +37,8 @@ def batched(calls: Mapping[Op, KernelCall]) -> dict[Op, KernelCall]:
     text = "(table, ELEMENTS: tl.constexpr):\n" + "".join(f"    {line}\n" for line in lines)
     name = f"batch_{hashlib.sha256(text.encode()).hexdigest()[:10]}"
     source = f"@triton.jit\ndef {name}{text}"
-    kernel = Kernel(name, source, Template.BATCH, (DType.i64,), 0, _CANDIDATES, members=tuple(members))
+    reads = 1 + sum(call.kernel.reads for call in calls.values())
+    kernel = Kernel(name, source, Template.BATCH, (DType.i64,), 0, _CANDIDATES, reads, members=tuple(members))
     *_, last = calls
     return {
         op: attrs.evolve(call, kernel=kernel, table_offset=offsets[op], is_launched=op is last)

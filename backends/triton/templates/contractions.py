@@ -91,7 +91,7 @@ def emit_window(spine: Spine, precision: str) -> Nest:
     finish(spine, "acc", (*pixel, n), [m, n])
     *pixels, filters = code.facts.shape(op.result)
     extents = product(pixels), filters
-    return Nest(Template.WINDOW, extents, tiles.window_candidates(*map(code.facts.typical, extents)))
+    return Nest(Template.WINDOW, extents, tiles.window_candidates(code.target, *map(code.facts.typical, extents)))
 
 
 def _place_tile(
@@ -190,8 +190,10 @@ def _uses_tensor_cores(op: Op) -> bool:
 
 def _dot_nest(code: Elements, op: Op, extents: tuple[Size, ...]) -> Nest:
     batch, rows, columns, depth = map(code.facts.typical, extents)
-    candidates = tiles.dot_candidates(batch, rows, columns, depth, on_tensor_cores := _uses_tensor_cores(op))
-    can_split = on_tensor_cores and tiles.is_worth_splitting(batch, rows, columns, depth)
+    candidates = tiles.dot_candidates(
+        code.target, batch, rows, columns, depth, on_tensor_cores := _uses_tensor_cores(op)
+    )
+    can_split = on_tensor_cores and tiles.is_worth_splitting(code.target, batch, rows, columns, depth)
     return Nest(Template.DOT, extents, candidates, on_tensor_cores=on_tensor_cores, can_split=can_split)
 
 

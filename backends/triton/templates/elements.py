@@ -14,15 +14,16 @@ from ....ir.opdef import Family
 from ....ir.sizes import Expr, Size
 from ....ir.types import FLOATS, DType, Scalar
 from ..schedule.sizing import SizeFacts
+from ..target import Target
 from .arithmetic import cast_text, in_registers, literal_text, pointwise_text, rounded, type_text
 from .writer import Index, Mask, Writer, ravel, unravel
 
 
 class Elements(Writer):
-    def __init__(self, region: Block, facts: SizeFacts) -> None:
+    def __init__(self, region: Block, facts: SizeFacts, target: Target) -> None:
         super().__init__()
-        self.region, self.facts = region, facts
-        self.faults: list[str] = []
+        self.region, self.facts, self.target = region, facts, target
+        self.faults: list[tuple[str, str]] = []  # each is a place and a cause
         self._zero_outside: dict[str, Mask] = {}
 
     def shape(self, value: Value) -> Index:
@@ -83,9 +84,10 @@ class Elements(Writer):
     def _fault(self, op: Op, message: str, failed: str, index: Index) -> None:
         """Flag the lanes that stand for real elements and fail. The host raises the error when it next reads."""
         failed = self.let(" & ".join([f"({failed})", *sorted(self.mask_of(index))]), "bad")
-        if (message := f"{op.where}: {message}") not in self.faults:
-            self.faults.append(message)
-        address = f"faults + tl.full({failed}.shape, {self.faults.index(message)}, tl.int32)"
+        fault = op.where, message
+        if fault not in self.faults:
+            self.faults.append(fault)
+        address = f"faults + tl.full({failed}.shape, {self.faults.index(fault)}, tl.int32)"
         self.line(f"tl.store({address}, 1, mask={failed})")
 
     def pointwise(self, op: Op, index: Index, operand: Callable[[Value], str]) -> str:

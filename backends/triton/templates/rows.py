@@ -40,7 +40,9 @@ def emit_rows(spine: Spine) -> Nest:
         for op in spine.anchors:
             rows.reduce(op)
         rows.store()
-    candidates = tiles.row_candidates(code.facts.typical(count), code.facts.typical(length), contiguous, whole)
+    candidates = tiles.row_candidates(
+        code.target, code.facts.typical(count), code.facts.typical(length), contiguous, whole
+    )
     return Nest(Template.ROWS, (count, length), candidates, whole_rows=whole)
 
 

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from ....ir import prim
 from ....ir.core import Op, Value
 from ....ir.prim import RADIX_BINS, RADIX_PASSES, SELECTION_BLOCK
-from ...runtime.kernel import Template, Tiles
-from ..schedule.tiles import next_power_of_two
+from ...runtime.kernel import Template, Tiles, next_power_of_two
 from .elements import Elements
 from .nest import Nest
 

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..backends.build import Backend
+from ..backends.base import Backend
+from ..backends.build import backend_named, build_model
 from ..backends.ranks.parts import check_mappings, shape_of, whole
 from ..backends.runtime.collectives import world
 from ..ir import IrtoolError, Program, TensorType
@@ -30,13 +31,15 @@ def initialize(
     backend: str = "numpy",
     sharding: Sharding | None = None,
     rank: int | None = None,
+    device: str = "auto",
 ) -> dict[str, Array]:
     """Every variable of a startup program. Those in `state` keep their values, and their initialisers do not run.
 
     A drawn value depends only on the seed and on the name and shape of its variable. With `sharding`, only the part
     that `rank` holds is made; by default that is the rank of this process.
     """
-    return dict(materialize(startup, state or {}, seed, backend, part_of(startup, state or {}, sharding, rank)))
+    part = part_of(startup, state or {}, sharding, rank)
+    return dict(materialize(startup, state or {}, seed, backend, part, device))
 
 
 def part_of(startup: Program, state: Mapping[str, Any], sharding: Sharding | None, rank: int | None) -> Part:
@@ -63,7 +66,7 @@ def seed_array(seed: int) -> Array:
 
 
 def materialize(
-    startup: Program, state: Mapping[str, Any], seed: int | None, backend: str, part: Part = whole
+    startup: Program, state: Mapping[str, Any], seed: int | None, backend: str, part: Part = whole, device: str = "auto"
 ) -> Iterator[tuple[str, Array]]:
     """One variable at a time, so that a caller who writes them out never holds them all."""
     if startup.inputs:
@@ -83,14 +86,13 @@ def materialize(
         yield name, array if part is whole else np.array(array[index])
     lazy_init(startup)
     windows = {name: part(name, shape_of(value.type)) for name, value in startup.updates.items()}
-    Backend(backend)  # a wrong name is refused even if there is nothing to run
-    limit = _ELEMENTS_AT_ONCE[backend]
+    chosen, limit = backend_named(backend, device=device), _ELEMENTS_AT_ONCE[backend]
     for names in _batches(windows, limit):
         program = startup_of(startup, names)
         if len(names) > 1 or _count(windows[names[0]]) <= limit:
-            yield from _evaluate(program, {name: windows[name] for name in names}, backend).items()
+            yield from _evaluate(program, {name: windows[name] for name in names}, chosen).items()
         else:
-            yield names[0], _in_pieces(program, names[0], windows[names[0]], backend, limit)
+            yield names[0], _in_pieces(program, names[0], windows[names[0]], chosen, limit)
 
 
 def _count(window: Window) -> int:
@@ -109,12 +111,12 @@ def _batches(windows: Mapping[str, Window], limit: int) -> Iterator[list[str]]:
     yield from filter(None, [names])
 
 
-def _evaluate(startup: Program, windows: Mapping[str, Window], backend: str) -> dict[str, Array]:
+def _evaluate(startup: Program, windows: Mapping[str, Window], backend: Backend) -> dict[str, Array]:
     output_windows(program := rebuild(startup), windows)
-    return Backend(backend).model(program)({})
+    return build_model(program, backend)({})
 
 
-def _in_pieces(startup: Program, name: str, window: Window, backend: str, limit: int) -> Array:
+def _in_pieces(startup: Program, name: str, window: Window, backend: Backend, limit: int) -> Array:
     result = np.empty(tuple(map(len, window)), startup.updates[name].dtype.value)
     axis = int(np.argmax(result.shape))
     step = max(limit * result.shape[axis] // result.size, 1)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._api import select_outputs
-from ..backends.build import Backend
+from ..backends.build import backend_named, build_model
 from ..backends.model import Model
 from ..backends.ranks.layouts import choose_layout
 from ..backends.ranks.parts import shape_of
@@ -24,7 +24,7 @@ class Trainer:
     """Each variable takes its value from `state`, or else from the program's weights, or else from `startup`.
 
     `fetch` names what a step returns; a gradient that the program lacks is built. By default the backend is Triton
-    if a variable was placed on a GPU, and otherwise NumPy.
+    if a variable was placed on a GPU or a `device` is named, and otherwise NumPy.
 
     Under torchrun, every rank gives the same arguments and whole batches, and gets whole results. The ranks are
     replicas that split each batch, or with `sharding` they split the variables too.
@@ -41,11 +41,13 @@ class Trainer:
         backend: str | None = None,
         precision: str = "fp32",
         sharding: Sharding | None = None,
+        device: str = "auto",
     ) -> None:
         self._program, self._fetch = rebuild(program), [fetch] if isinstance(fetch, str) else list(fetch)
         self._types = {name: value.type for name, value in (program.parameters | program.updates).items()}
         is_on_gpu = any(value.op and value.op["placement"].startswith("cuda") for value in program.parameters.values())
-        self._backend = Backend(backend := backend or ("triton" if is_on_gpu else "numpy"), precision)
+        backend = backend or ("triton" if is_on_gpu or device != "auto" else "numpy")
+        self._backend = backend_named(backend, precision, device)
         hoist_parameters(self._program)
         self._layout = choose_layout(self._program, sharding)
         self._models: dict[Hashable, tuple[Program, Model]] = {}
@@ -63,7 +65,7 @@ class Trainer:
         if lacking := [name for name in program.parameters if name not in values and name not in startup.updates]:
             raise IrtoolError(f"nothing initialises the variable '{lacking[0]}'; give it in the state or in a startup")
         self._idle: dict[str, Array] = {}
-        for name, array in materialize(startup, values, seed, backend, self._layout.part):
+        for name, array in materialize(startup, values, seed, backend, self._layout.part, device):
             if name not in self._types:
                 self._idle[name] = array
                 continue
@@ -85,7 +87,7 @@ class Trainer:
             aggregate_gradients(program := rebuild(self._program), supplied=sorted(seeded))
             if self._fetch:
                 select_outputs(program, self._fetch)
-            self._models[key] = program, self._backend.model(layout.own_program(program, inputs))
+            self._models[key] = program, build_model(layout.own_program(program, inputs), self._backend)
         program, model = self._models[key]
         own = layout.own_inputs(program, inputs, store)
         for name in weights.shared.keys() & self._types.keys():

@@ -1,0 +1,25 @@
+"""The NumPy backend."""
+
+from collections.abc import Callable
+
+from ...ir.program import Program
+from ...ir.types import Array
+from ...passes.manager import passes_of, run_passes
+from ..base import Runner
+from .claims import CLAIMS
+from .executor import NumpyExecutor
+
+
+class NumpyBackend:
+    description = "the CPU, with NumPy"
+
+    def __init__(self, passes: str = "optimize") -> None:
+        self.store: dict[str, Array] = {}
+        self._passes = passes_of(passes, {"decompose": CLAIMS.decompose})
+
+    def preparer(self) -> Callable[[Program], Runner]:
+        return self._prepare
+
+    def _prepare(self, program: Program) -> Runner:
+        run_passes(program, self._passes, verify=False)
+        return NumpyExecutor(program, self.store)

@@ -1,0 +1,108 @@
+"""Walks a block, following control flow and keeping track of sizes."""
+
+import abc
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...ir import prim, sizes
+from ...ir.builtin import IF, SCAN, SET_PARAMETER, WHILE, YIELD
+from ...ir.core import Block, Op, Value, map_arguments
+from ...ir.errors import IrtoolError
+from ...ir.program import Program
+from ...ir.sizes import Expr, Size
+from ...ir.types import Array
+from ..base import check_requirement
+
+
+class Walker(abc.ABC):
+    """Runs one program, one call at a time."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.symbols: dict[str, int] = {}
+        self.updates: dict[str, Array] = {}  # what this run will store, if it succeeds
+        self._values: dict[Value, Array] = {}
+        self._steps: dict[Block, list[tuple[Op, list[Value]]]] = {}
+
+    @abc.abstractmethod
+    def execute(self, op: Op, arguments: dict[str, Any]) -> Sequence[Array]: ...
+
+    def size(self, size: Size) -> int:
+        return sizes.evaluate(size, self.symbols)
+
+    def walk(self, inputs: Sequence[Array]) -> list[Array]:
+        self.updates = {}
+        try:
+            return self.run_block(self.program.body, inputs)
+        finally:
+            self._values.clear()
+
+    def run_block(self, block: Block, inputs: Iterable[Array]) -> list[Array]:
+        values = self._values
+        values.update(zip(block.arguments, inputs))
+        if block not in self._steps:
+            self._steps[block] = _with_last_uses(block)
+        for op, finished in self._steps[block]:
+            try:
+                results = self._step(op)
+            except IrtoolError as error:
+                error.at(op.where)
+                raise
+            self._bind_symbols(op, results)
+            values.update(zip(op.results, results))
+            for value in finished:
+                del values[value]
+        return [values[value] for value in block.outputs]
+
+    def _step(self, op: Op) -> Sequence[Array]:
+        if op.definition is prim.require:
+            check_requirement(op, self.symbols)
+            return ()
+        arguments = map_arguments(op.arguments, self._resolve)
+        if op.definition is prim.read_sizes:
+            self.symbols.update(zip(map(str, op.symbols), arguments["x"].ravel().tolist()))
+            return ()
+        if op.definition is SET_PARAMETER:
+            self.updates[op["name"]] = arguments["value"]
+            return ()
+        if op.definition is IF:
+            return self.run_block(op.regions[0 if arguments["condition"].item() else 1], ())
+        if op.definition is WHILE:
+            condition, carried = arguments["condition"], arguments["carried"]
+            while condition.item():
+                self._bind_symbols(op, carried)
+                condition, *carried = self.run_block(op.regions[0], carried)
+            return list(carried)
+        if op.definition is SCAN:
+            return self._scan(op, **arguments)
+        return self.execute(op, arguments)
+
+    def _scan(self, op: Op, carried: Sequence[Array], xs: Sequence[Array], reverse: bool) -> list[Array]:
+        count, steps = len(carried), range(self.size(op["xs"][0].shape[0]))
+        stacks = [np.empty(tuple(map(self.size, result.shape)), result.dtype.value) for result in op.results[count:]]
+        for step in reversed(steps) if reverse else steps:
+            results = self.run_block(op.regions[0], [*carried, *(x[step, ...] for x in xs)])
+            carried = results[:count]
+            for stack, row in zip(stacks, results[count:]):
+                stack[step] = row
+        return [*carried, *stacks]
+
+    def _resolve(self, leaf: Any) -> Any:
+        return self._values[leaf] if isinstance(leaf, Value) else self.size(leaf) if isinstance(leaf, Expr) else leaf
+
+    def _bind_symbols(self, op: Op, tensors: Sequence[Any]) -> None:
+        for result, tensor in zip(op.results, tensors) if op.symbols else ():
+            self.symbols.update((str(a), b) for a, b in zip(result.shape, tensor.shape) if a in op.symbols)
+
+
+def _with_last_uses(block: Block) -> list[tuple[Op, list[Value]]]:
+    """Each op, with the values of the block that are no longer needed after it."""
+    ops = list(block)
+    last = {value: op for op in ops for value in (*op.results, *op.reads())}
+    finished: dict[Op, list[Value]] = {op: [] for op in ops}
+    for value, op in last.items():
+        if value.op is not None and value.op.block is block:
+            finished[op].append(value)
+    return [(op, finished[op]) for op in ops if op.definition is not YIELD]

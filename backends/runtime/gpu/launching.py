@@ -1,0 +1,83 @@
+"""Launches kernels, on a stream or as the nodes of a graph."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from typing import Any, Protocol
+
+from ..device import Sink
+from ..kernel import Binary, Integers, Kernel
+from .driver import call, cu
+
+
+class GpuSink(Sink, Protocol):
+    def kernel(self, handle: Any, programs: int, threads: int, shared_bytes: int, arguments: int) -> None: ...
+
+
+class Arguments:
+    """A kernel's argument block, built once and filled for each launch, since the driver copies it.
+
+    Each argument has 8 bytes, of which a 32-bit one takes the first 4. Those after the first `filled` stay zero.
+    """
+
+    def __init__(self, count: int, filled: int) -> None:
+        self.cells = (ctypes.c_int64 * count)()
+        self._places = (ctypes.c_void_p * count)(*(ctypes.addressof(self.cells) + 8 * at for at in range(count)))
+        self.address = ctypes.addressof(self._places)
+        self.pack_into = struct.Struct(f"<{filled}q").pack_into
+
+
+class GpuFunction:
+    def __init__(self, kernel: Kernel, binary: Binary, handle: Any) -> None:
+        self.binary, self._kernel, self._handle = binary, kernel, handle
+        self._count_tiles = kernel.tile_counter(binary.tiles)
+        self._arguments = Arguments(binary.parameters, len(kernel.pointers) + kernel.size_count)
+
+    def launch(self, sink: GpuSink, pointers: Integers, lengths: Integers, sizes: Integers, extents: Integers) -> None:
+        kernel, binary, arguments = self._kernel, self.binary, self._arguments
+        programs = self._count_tiles(extents)
+        if kernel.split_programs:
+            parts = kernel.parts(programs, extents[-1], binary.tiles)
+            programs, sizes = programs * parts, (*sizes, parts)
+        if kernel.accumulates:
+            sink.zero(pointers[kernel.reads], lengths[kernel.reads])
+        if programs:
+            arguments.pack_into(arguments.cells, 0, *pointers[: len(kernel.pointers)], *sizes)
+            sink.kernel(self._handle, programs, binary.threads, binary.shared_bytes, arguments.address)
+
+
+class GraphBuilder:
+    """A sink that chains its work into a graph.
+
+    Capturing a stream would do the same, but while it lasts no thread of the process may wait for the whole GPU.
+    """
+
+    def __init__(self, graph: Any, context: Any) -> None:
+        self._graph, self._context = graph, context
+        self._last: list[Any] = []
+
+    def _add(self, function: Any, *arguments: Any) -> None:
+        self._last = [call(function, self._graph, self._last or None, len(self._last), *arguments)]
+
+    def kernel(self, handle: Any, programs: int, threads: int, shared_bytes: int, arguments: int) -> None:
+        node = cu.CUDA_KERNEL_NODE_PARAMS()
+        node.func, node.sharedMemBytes, node.kernelParams = handle, shared_bytes, arguments
+        node.gridDimX, node.gridDimY, node.gridDimZ = programs, 1, 1
+        node.blockDimX, node.blockDimY, node.blockDimZ = threads, 1, 1
+        self._add(cu.cuGraphAddKernelNode, node)
+
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        if nbytes:
+            node = cu.CUDA_MEMCPY3D()
+            node.srcMemoryType = node.dstMemoryType = cu.CUmemorytype.CU_MEMORYTYPE_DEVICE
+            node.srcDevice, node.dstDevice = source, target
+            node.WidthInBytes, node.Height, node.Depth = nbytes, 1, 1
+            self._add(cu.cuGraphAddMemcpyNode, node, self._context)
+
+    def zero(self, address: int, nbytes: int) -> None:
+        if nbytes:
+            node = cu.CUDA_MEMSET_NODE_PARAMS()
+            node.dst, node.value, node.elementSize = address, 0, 1
+            node.width, node.height = nbytes, 1
+            self._add(cu.cuGraphAddMemsetNode, node, self._context)

@@ -1,0 +1,92 @@
+"""The Triton backend: from a program to a plan, and from a plan to something that runs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import attrs
+
+from ...ir.errors import IrtoolError
+from ...ir.program import Program
+from ...passes.manager import Pass, passes_of, run_passes
+from ..runtime.choosing import choose_device
+from ..runtime.device import Function, Queue
+from ..runtime.executable import Executable
+from ..runtime.interpreter import Interpreter
+from ..runtime.kernel import Kernel
+from ..runtime.memory import DeviceStore
+from ..runtime.plan import Plan
+from .claims import CLAIMS
+from .codegen import generate
+from .compiler import check_driver, compile_kernels
+from .planner import Planner
+from .sources import KernelFile
+from .target import H100, Target
+
+if TYPE_CHECKING:
+    from ..runtime.gpu.device import Gpu
+
+
+def make_plan(program: Program, target: Target, precision: str = "fp32") -> Plan:
+    """Changes the program, whose weights are then those that the plan names."""
+    own: dict[str, str | Pass] = {
+        "decompose": CLAIMS.decompose,
+        "split-reductions": f"split-reductions{{multiprocessors={target.multiprocessors}}}",
+    }
+    run_passes(program, passes_of("kernels", own), verify=False)
+    return Planner(program, generate(program, precision, target), CLAIMS.implementations).make()
+
+
+def target_of(device: Gpu | Interpreter) -> Target:
+    if isinstance(device, Interpreter):
+        return H100
+    return Target(device.capability, device.multiprocessors, device.shared_bytes)
+
+
+class TritonBackend:
+    """The functions of `edited` replace the generated kernels of the same names."""
+
+    def __init__(
+        self,
+        device: Gpu | Interpreter,
+        precision: str = "fp32",
+        edited: KernelFile | None = None,
+        autotune: bool = False,
+        store: DeviceStore | None = None,
+    ) -> None:
+        self.device, self.description = device, device.description
+        self.store = DeviceStore(device) if store is None else store
+        self._precision, self._edited, self._autotune = precision, edited, autotune
+        self._target = target_of(device)
+        if edited is not None:  # a kernel's name follows from its schedule
+            self._target = attrs.evolve(self._target, multiprocessors=edited.multiprocessors)
+
+    @classmethod
+    def on(cls, name: str, precision: str, kernels: Path | None, autotune: bool) -> TritonBackend:
+        edited = None if kernels is None else KernelFile.read(kernels)
+        device, description = choose_device(name, lambda gpu: check_driver(gpu, target_of(gpu)))
+        if autotune and isinstance(device, Interpreter):
+            raise IrtoolError("autotuning times kernels on a GPU, and found none")
+        backend = cls(device, precision, edited, autotune)
+        backend.description = description
+        return backend
+
+    def preparer(self) -> Callable[[Program], Executable]:
+        return functools.partial(self.prepare, queue=self.device.queue())
+
+    def prepare(self, program: Program, queue: Queue) -> Executable:
+        plan = make_plan(program, self._target, self._precision)
+        kernels = plan.kernels if self._edited is None else self._edited.replacing(plan.kernels)
+        return Executable(plan, self.functions(kernels), program.weights.checked, queue, self.store)
+
+    def functions(self, kernels: Sequence[Kernel]) -> Sequence[Function]:
+        if isinstance(self.device, Interpreter):
+            return list(map(self.device.function, kernels))
+        if self._autotune:
+            from .tuning import tuned_functions
+
+            return tuned_functions(kernels, self.device, self._target)
+        return list(map(self.device.function, kernels, compile_kernels(kernels, self._target)))

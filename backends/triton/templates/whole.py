@@ -1,0 +1,29 @@
+"""Kernels that are written out whole, for ops that the backend claims. Nothing is fused into them."""
+
+import hashlib
+import textwrap
+from collections.abc import Mapping, Sequence
+
+from ....ir.types import DType
+from ...runtime.kernel import Kernel, Template, Tiles
+
+
+def whole_kernel(
+    title: str,
+    body: str,
+    template: Template,
+    candidates: Sequence[Tiles],
+    *,
+    reads: Mapping[str, DType],
+    writes: Mapping[str, DType],
+    rereads: int = 0,
+    sizes: Sequence[str],
+) -> Kernel:
+    """`rereads` counts the last of `writes`, which it reads too."""
+    pointers = {**reads, **writes}
+    parameters = [*pointers, *sizes, *(f"{name}: tl.constexpr" for name in template.block_names)]
+    text = f"({', '.join(parameters)}):\n{textwrap.indent(textwrap.dedent(body).strip(), '    ')}\n"
+    digest = hashlib.sha256(repr((text, pointers, candidates)).encode()).hexdigest()[:10]
+    name = f"{title}_{digest}"
+    source = f"@triton.jit\ndef {name}{text}"
+    return Kernel(name, source, template, tuple(pointers.values()), len(sizes), tuple(candidates), len(reads), rereads)

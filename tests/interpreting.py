@@ -1,0 +1,13 @@
+"""Triton's interpreter, with the block sizes that a GPU would use."""
+
+import functools
+
+from irtool.backends.build import build_model
+from irtool.backends.runtime.interpreter import Interpreter
+from irtool.backends.triton.backend import TritonBackend
+
+_interpreter = functools.cache(lambda: Interpreter(gpu_tiles=True))
+
+
+def at_gpu_tiles(program):
+    return build_model(program, TritonBackend(_interpreter()))

@@ -1,0 +1,131 @@
+"""Opens a compiled folder. The compiler is imported only if the folder's own plans will not do."""
+
+from __future__ import annotations
+
+import importlib.util
+import re
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from .backends.base import Runner
+from .backends.build import backend_named, bound_to, build_model
+from .backends.model import Model, Shapes
+from .backends.runtime.choosing import choose_device
+from .backends.runtime.executable import Executable
+from .backends.runtime.interpreter import Interpreter
+from .backends.runtime.memory import DeviceStore
+from .backends.runtime.packing import unpack
+from .ir import DType, IrtoolError, Program, TensorType, symbol
+from .ir.errors import IrtoolWarning
+from .ir.program import Weights
+from .ir.rebuild import pin
+from .translator.files import compiled
+from .translator.files.compiled import CompiledFolder
+from .translator.files.disk import read_limited
+from .translator.storage import read_model
+
+if TYPE_CHECKING:
+    from .backends.runtime.gpu.device import Gpu
+
+
+def open_compiled(path: Path, device: str) -> Model:
+    if not compiled.has_plan(path):
+        return _from_sources(path, _precision_of_version_1(path), device, with_kernels=True)
+    folder = CompiledFolder(path)
+    precision, edited = folder.content["precision"], folder.edited()
+    if edited:
+        _compile_again(f"{' and '.join(edited)} changed after the folder was compiled", path)
+        return _from_sources(path, precision, device, with_kernels=compiled.KERNELS in edited)
+
+    def check(gpu: Gpu) -> None:
+        if target := _target_for(folder, gpu):
+            for binary in target["binaries"]:
+                gpu.check_toolkit(binary["toolkit"])
+
+    # Without Triton there is no interpreter to turn to, and what is wrong with the GPU is the error.
+    gpu, description = choose_device("cuda" if device == "auto" and not _has_triton() else device, check)
+    if isinstance(gpu, Interpreter):
+        model = _from_sources(path, precision, "interpreter", with_kernels=False)
+        model.device = description
+        return model
+    if target := _target_for(folder, gpu):
+        return _CompiledModel(folder, target, gpu)
+    archs = ", ".join(f"sm_{each['capability']}" for each in folder.content["targets"])
+    _compile_again(f"the folder was compiled for {archs}, and this is {gpu.description}", path)
+    return _from_sources(path, precision, device, with_kernels=False)
+
+
+def _has_triton() -> bool:
+    return importlib.util.find_spec("triton") is not None
+
+
+def _compile_again(reason: str, path: Path) -> None:
+    if not _has_triton():
+        raise IrtoolError(f"{reason}; compile it again, or install triton", path)
+    warnings.warn(f"{path}: {reason}, so it is compiled again at each start", IrtoolWarning, stacklevel=4)
+
+
+def _target_for(folder: CompiledFolder, gpu: Gpu) -> dict[str, Any] | None:
+    """A binary for sm_8x also loads on a later sm_8x. From sm_90 on, Triton uses what only that very one has."""
+
+    def fits(target: dict[str, Any]) -> bool:
+        is_loaded = target["capability"] == gpu.capability or target["capability"] <= gpu.capability < 90
+        return is_loaded and all(binary["shared_bytes"] <= gpu.shared_bytes for binary in target["binaries"])
+
+    return max(filter(fits, folder.content["targets"]), key=lambda target: target["capability"], default=None)
+
+
+def _precision_of_version_1(path: Path) -> str:
+    """Such a folder has no plan, and only its model.py has the precision."""
+    script = path / "model.py"
+    found = script.is_file() and re.search(rb'(?m)^PRECISION = "(\w+)"', read_limited(script))
+    if not found:
+        raise IrtoolError(f"this is not a compiled folder, which has a {compiled.PLAN}", path)
+    return found[1].decode()
+
+
+def _program(path: Path) -> Program:
+    if not (path / compiled.PROGRAM).is_file():
+        raise IrtoolError(f"the folder's plan cannot run this, and it has no {compiled.PROGRAM} to make one from", path)
+    return read_model(path / compiled.PROGRAM, None)
+
+
+def _from_sources(path: Path, precision: str, device: str, *, with_kernels: bool) -> Model:
+    kernels = path / compiled.KERNELS if with_kernels else None
+    return build_model(_program(path), backend_named("triton", precision, device, kernels))
+
+
+class _CompiledModel(Model):
+    def __init__(self, folder: CompiledFolder, target: dict[str, Any], gpu: Gpu) -> None:
+        plan, cubins = unpack(target["plan"]), folder.arrays(compiled.BINARIES)
+        functions = []
+        for kernel, binary in zip(plan.kernels, unpack(target["binaries"])):
+            cubin = cubins[f"sm_{target['capability']}/{binary.name}"]().tobytes()
+            functions.append(gpu.function(kernel, attrs.evolve(binary, cubin=cubin)))
+        weights = Weights(folder.arrays(compiled.WEIGHTS), "the program had none when it was compiled")
+        queue, store, parameters = gpu.queue(), DeviceStore(gpu), dict(plan.parameters)
+        for name in (name for name, _ in plan.updates if name in parameters):
+            store[name] = weights[name]
+
+        def pinned(shapes: Shapes) -> Runner:
+            program = pin(bound_to(store, _program(folder.path)), shapes)
+            given = ", ".join(f"{name}{list(shape)}" for name, shape in shapes.items())
+            if not _has_triton():
+                advice = "compile the model with --shape, or install triton"
+                raise IrtoolError(f"inputs of the shapes {given} need kernels of their own; {advice}", folder.path)
+            from .backends.triton.backend import TritonBackend
+
+            return TritonBackend(gpu, folder.content["precision"], store=store).prepare(program, queue)
+
+        inputs = {name: _type(*fields) for name, fields in folder.content["inputs"]}
+        self._start(
+            inputs, folder.content["outputs"], Executable(plan, functions, weights.checked, queue, store), pinned
+        )
+        self.device = gpu.description
+
+
+def _type(dtype: str, shape: list[int | str]) -> TensorType:
+    return TensorType(DType(dtype), tuple(symbol(size) if isinstance(size, str) else size for size in shape))
