@@ -45,6 +45,22 @@ def collect(r1, r2, s1, s2, n1, n2, **options):
     return pd.collect_fpn_proposals([r1, r2], [s1, s2], [n1, n2], **options)
 
 
+def recurrent(mode, width, steps=6, directions=1, layers=1, lengths=None):
+    cells, rows = layers * directions, {"LSTM": 4, "GRU": 3}.get(mode, 1) * width
+    feeds = {"x": small(steps, 3, 2)} | {f"state{n}": small(cells, 3, width) for n in range(1 + (mode == "LSTM"))}
+    for cell in range(cells):
+        feeds |= {f"wi{cell}": small(rows, 2 if cell < directions else directions * width)}
+        feeds |= {f"wh{cell}": small(rows, width) / width**0.5 * 3}
+    feeds |= {f"b{n}": small(rows) for n in range(2 * cells)} | ({"lengths": np.array(lengths)} if lengths else {})
+
+    def body(x, *others):
+        states, weights = others[: 1 + (mode == "LSTM")], others[1 + (mode == "LSTM") :]
+        options = {"is_bidirec": directions == 2, "num_layers": layers, "mode": mode}
+        return pd.rnn(x, states, weights[: 4 * cells], *weights[4 * cells :], **options)
+
+    return program_of(body, feeds, dynamic=[steps, 3]), feeds
+
+
 with_nan = scores(2, 3, 700)
 with_nan[:, :, ::7] = np.nan
 TWO_LEVELS = np.split(scores(2, 70, 3), [50], axis=1)
@@ -55,6 +71,11 @@ SHARED = {"score_threshold": 0.1, "nms_top_k": -1, "keep_top_k": -1}
 CASES = {
     "topk": case(pd.topk, [300], x=scores(2, 300, 3), k=40, axis=1),
     "argsort": case(pd.argsort, x=RNG.permutation(4200).reshape(1, -1) - 2**40, descending=True),
+    "lstm": recurrent("LSTM", 48, directions=2, layers=2, lengths=[6, 0, 4]),
+    "wide_lstm": recurrent("LSTM", 128),
+    "gru": recurrent("GRU", 96, directions=2),
+    "tanh_rnn": recurrent("RNN_TANH", 1, layers=2),
+    "relu_rnn": recurrent("RNN_RELU", 5, lengths=[1, 9, 5]),
     "nms": case(pd.nms, [600], x=boxes(600), threshold=0.3),
     "multiclass": case(pd.multiclass_nms3, [2], b=boxes(2, 700), s=with_nan, nms_eta=0.99, nms_threshold=0.6, **SHARED),
     "multiclass_cut": case(

@@ -10,6 +10,7 @@ from recorded import assert_close
 
 import irtool
 from irtool.backends.base import Claims
+from irtool.backends.runtime.plan import HostOp, Scan
 from irtool.backends.triton.backend import make_plan
 from irtool.backends.triton.target import H100
 from irtool.ir import IrtoolError, pd, prim, verify
@@ -28,9 +29,9 @@ def test_a_claim_reaches_an_op_inside_another_and_may_decline():
 
 @pytest.mark.triton
 @pytest.mark.parametrize("name", CASES)
-def test_a_claimed_op_equals_its_numpy_kernel_and_stays_off_the_host(name):
+def test_a_claimed_op_agrees_with_numpy_and_needs_neither_the_host_nor_a_loop(name):
     program, feeds = CASES[name]
-    assert make_plan(program.copy(), H100).host_ops == []
+    assert not any(isinstance(step, HostOp | Scan) for step in make_plan(program.copy(), H100).walk())
     assert_close(irtool.build(program, "triton")(feeds), irtool.build(program)(feeds))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import re
 import threading
@@ -10,12 +11,13 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from ...ir.errors import IrtoolError, IrtoolWarning
-from .device import NoGpu, UnusableGpu
+from .device import NoDriver, NoGpu, UnusableGpu
 from .interpreter import Interpreter
 
 if TYPE_CHECKING:
     from .gpu.device import Gpu
 
+_LIBRARY = "libcuda.so.1"
 _gpus: dict[int, Gpu] = {}
 _interpreters: list[Interpreter] = []
 _locks: dict[int, threading.Lock] = {}  # by process, since a fork may copy one that is held
@@ -31,10 +33,11 @@ def choose_device(name: str, check: Callable[[Gpu], None]) -> tuple[Gpu | Interp
     except (NoGpu, UnusableGpu) as error:
         if name != "auto":
             raise
-        if isinstance(error, NoGpu):
+        if isinstance(error, NoDriver):
             return shared_interpreter(), Interpreter.description
-        message = f"the GPU is not used, and Triton's interpreter is slow: {error}"
-        warnings.warn(message, IrtoolWarning, stacklevel=2)
+        if isinstance(error, UnusableGpu):
+            message = f"the GPU is not used, and Triton's interpreter is slow: {error}"
+            warnings.warn(message, IrtoolWarning, stacklevel=2)
         return shared_interpreter(), f"{Interpreter.description}, because {error}"
     return gpu, gpu.description
 
@@ -43,6 +46,7 @@ def open_gpu(name: str) -> Gpu:
     """Without a number it is the first, or under torchrun the one of this rank."""
     if not isinstance(name, str) or not re.fullmatch(r"auto|cuda(:[0-9]{1,4})?", name):
         raise IrtoolError(f"there is no device '{name}'; choose auto, cuda, cuda:N or interpreter")
+    _check_library()
     try:
         from .gpu.device import Gpu, count_gpus
     except ImportError as error:
@@ -54,6 +58,16 @@ def open_gpu(name: str) -> Gpu:
         if ordinal not in _gpus:
             _gpus[ordinal] = Gpu(ordinal)
         return _gpus[ordinal]
+
+
+def _check_library() -> None:
+    """cuda-bindings does not tell a driver that is absent from one that is damaged, and takes long to import."""
+    try:
+        ctypes.CDLL(_LIBRARY)
+    except OSError as error:
+        if str(error).startswith(f"{_LIBRARY}:"):  # of a file that was found, the message has the whole path
+            raise NoDriver("found no NVIDIA driver") from None
+        raise UnusableGpu(f"the NVIDIA driver does not load ({error})") from error
 
 
 def _ordinal(name: str, count: int) -> int:

@@ -120,7 +120,11 @@ class Queue(abc.ABC):
 
 
 class NoGpu(IrtoolError):
-    """The machine has no NVIDIA driver, or the driver has no device."""
+    """The driver finds no GPU."""
+
+
+class NoDriver(NoGpu):
+    """The machine has no NVIDIA driver."""
 
 
 class UnusableGpu(IrtoolError):

@@ -46,10 +46,10 @@ class Worker:
         return self._process.poll() is None
 
     def call(self, method: str, *arguments: Any) -> Any:
-        if not self.close.alive:
-            raise IrtoolError("Triton's process has been stopped")
         replies: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
         self._requests.put((pickle.dumps((method, arguments), pickle.HIGHEST_PROTOCOL), replies))
+        if not self.close.alive:  # asked only now, since a request that came after the end would get no reply
+            raise IrtoolError("Triton's process has been stopped")
         failure, result = replies.get()
         if failure:
             raise IrtoolError(result) from RuntimeError(failure)

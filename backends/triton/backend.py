@@ -22,7 +22,7 @@ from ..runtime.plan import Plan
 from .claims import CLAIMS
 from .codegen import generate
 from .compiler import check_driver, compile_kernels
-from .planner import Planner
+from .planning.planner import Planner
 from .sources import KernelFile
 from .target import H100, Target
 

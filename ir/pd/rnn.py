@@ -13,7 +13,7 @@ from .normalization import dropout
 from .random import fold_in
 from .reshaping import split_with_num, stack, unstack
 
-_GATES = {"LSTM": 4, "GRU": 3, "RNN_TANH": 1, "RNN_RELU": 1}
+GATES = {"LSTM": 4, "GRU": 3, "RNN_TANH": 1, "RNN_RELU": 1}
 
 
 @composite
@@ -33,7 +33,7 @@ def rnn(
 
     `weight_list` holds an input and a hidden matrix for each layer and direction, and then their biases alike.
     """
-    check_choice("mode", mode, *_GATES)
+    check_choice("mode", mode, *GATES)
     check_rank(x, 3)
     directions = 1 + is_bidirec
     cells = num_layers * directions

@@ -11,7 +11,7 @@ from irtool.backends.runtime.choosing import open_gpu
 
 COUNTED = """cuModuleLoadData cuLaunchKernel cuGraphLaunch cuGraphCreate cuMemAlloc_v2 cuMemHostAlloc cuMemFree_v2
 cuStreamSynchronize cuCtxSynchronize cuMemcpyHtoDAsync_v2 cuMemcpyDtoHAsync_v2 cuMemcpyDtoDAsync_v2
-cuMemcpy2DAsync_v2""".split()
+cuMemcpy3DAsync_v2""".split()
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,7 @@
 """Compiled folders where there is no Triton, and machines whose GPU will not do."""
 
 import importlib.metadata
+import os
 import shutil
 import sys
 
@@ -51,6 +52,12 @@ def test_a_folder_runs_without_triton_a_compiler_or_its_sources(without_triton, 
     printed = run(*without_triton, *arguments(copy, tmp_path, number), GPUSIM_ARCH=arch, PATH="")
     assert f"ran on the GPU gpusim (sm_{arch})" in printed
     assert_close(read(tmp_path / "out.npz"), model_runs("segmenter")[number][1])
+
+
+def test_a_folder_with_only_its_plan_needs_no_backend_named(folder, tmp_path):
+    copy = shutil.copytree(folder, tmp_path / "copy", ignore=shutil.ignore_patterns("program.*"))
+    files = "--inputs", SEGMENTER / "inputs0.npz", "-o", tmp_path / "out.npz"
+    assert "ran on the GPU" in run(sys.executable, "-m", "irtool", "run", copy, *files)
 
 
 def test_the_stored_plan_still_runs_without_triton(without_triton, tmp_path):
@@ -121,6 +128,14 @@ def test_an_unusable_gpu_is_passed_over_with_its_reason_unless_it_was_asked_for(
     assert "irtool: warning: the GPU is not used" in printed and "interpreter, because" in printed and reason in printed
     assert_close(read(tmp_path / "out.npz"), model_runs("segmenter")[0][1])
     assert reason in run_segmenter(tmp_path, "--device", "cuda", status=1, **variable)
+
+
+@pytest.mark.parametrize(("flag", "reason"), [("-E", "does not load"), ("-shared", "is too old or is damaged")])
+def test_a_damaged_driver_is_named(tmp_path, flag, reason):
+    """One is no library at all, and the other has none of CUDA's functions."""
+    run(os.environ.get("CXX", "c++"), flag, "-x", "c++", os.devnull, "-o", tmp_path / "libcuda.so.1")
+    printed = run_segmenter(tmp_path, LD_LIBRARY_PATH=str(tmp_path))
+    assert f"interpreter, because the NVIDIA driver {reason}" in printed
 
 
 def test_the_demo_works_on_a_t4():

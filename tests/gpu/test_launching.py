@@ -7,6 +7,7 @@ import math
 import numpy as np
 import pytest
 from claimed_cases import CASES as CLAIMED
+from claimed_cases import recurrent
 from control_cases import CASES, rows
 from programs import program_of
 from recorded import MODEL_NAMES, MODELS, assert_close, model_runs
@@ -86,22 +87,16 @@ def test_a_detector_is_one_graph_and_sends_back_only_its_result(counting):
     assert calls["cuMemcpyHtoDAsync"] == len(feeds) and calls["cuMemcpyDtoHAsync"] == 1 + len(results)
 
 
-@pytest.mark.parametrize(("mode", "gates"), [("LSTM", 4), ("GRU", 3)])
-def test_a_recurrent_layer_of_a_new_length_launches_nothing_for_each_step(counting, mode, gates):
-    def body(x, start, *weights):
-        return pd.rnn(x, [start] * (1 + (mode == "LSTM")), weights, mode=mode)
-
-    def feeds(length):
-        shapes = {"x": (length, 3, 2), "start": (1, 3, 5), "wi": (5 * gates, 2), "wh": (5 * gates, 5)}
-        shapes |= {"bi": (5 * gates,), "bh": (5 * gates,)}
-        return {name: RNG.normal(0, 0.4, shape).astype("float32") for name, shape in shapes.items()}
-
-    model = on_gpu(program := program_of(body, feeds(255), dynamic=[255]))
-    model(feeds(255)), model(feeds(127))
+@pytest.mark.parametrize(("mode", "width", "most_calls"), [("LSTM", 20, 20), ("GRU", 129, 50)], ids=["kernel", "scan"])
+def test_a_recurrent_layer_of_a_new_length_launches_nothing_for_each_step(counting, mode, width, most_calls):
+    program, feeds = recurrent(mode, width, steps=255)
+    model = on_gpu(program)
+    model(feeds), model(feeds | {"x": feeds["x"][:127]})
+    feeds["x"] = -feeds["x"][:203]
     with counting() as calls:
-        results = model(given := feeds(203))
-    assert_close(results, irtool.build(program)(given))
-    assert calls["cuGraphCreate"] == 0 and calls["cuStreamSynchronize"] == 1 and calls.total() < 203 / 4
+        results = model(feeds)
+    assert_close(results, irtool.build(program)(feeds))
+    assert calls["cuGraphCreate"] == 0 and calls["cuStreamSynchronize"] == 1 and calls.total() < most_calls
 
 
 def test_many_threads_share_many_models():

@@ -76,14 +76,6 @@ struct FillNode {
   u64 width, height;
 };
 constexpr u32 DEVICE_MEMORY = 2;
-struct Copy2D {
-  struct {
-    u64 x, y;
-    u32 kind;
-    u64 host, device, array, pitch;
-  } from, to;
-  u64 width, height;
-};
 struct Copy3D {
   struct {
     u64 x, y, z, level;
@@ -160,6 +152,19 @@ void copy(u64 to, u64 from, size_t size) {
   if (to != from && to < from + size && from < to + size) fail(INVALID_VALUE, "a copy between overlapping ranges");
   Bytes target = global_bytes(to, size), source = global_bytes(from, size);
   memmove(target.data, source.data, size), memmove(target.written, source.written, size * sizeof(u32));
+}
+
+Work copy_of(const Copy3D &c) {
+  for (auto &end : {c.from, c.to}) {
+    if (end.kind != DEVICE_MEMORY || end.x || end.y || end.z || c.depth != 1)
+      fail(INVALID_VALUE, "cannot simulate such a copy");
+    if (!c.width || !c.height || end.pitch < c.width || end.pitch >> 31 || end.height < c.height)
+      fail(INVALID_VALUE, "invalid extents of a copy");
+  }
+  return [=] {
+    for (u64 row = 0; row < c.height; row++)
+      copy(c.to.device + row * c.to.pitch, c.from.device + row * c.from.pitch, c.width);
+  };
 }
 
 Work launch_of(const KernelNode &k) {
@@ -314,18 +319,8 @@ int cuMemcpyDtoHAsync_v2(void *to, u64 from, size_t size, u64 stream) {
 int cuMemcpyDtoDAsync_v2(u64 to, u64 from, size_t size, u64 stream) {
   return guarded(__func__, [&] { enqueue(stream, [=] { copy(to, from, size); }); });
 }
-int cuMemcpy2DAsync_v2(const Copy2D *given, u64 stream) {
-  return guarded(__func__, [&] {
-    Copy2D c = *given;
-    for (auto &end : {c.from, c.to}) {
-      if (end.kind != DEVICE_MEMORY || end.x || end.y) fail(INVALID_VALUE, "cannot simulate such a copy");
-      if (end.pitch < c.width || end.pitch >> 31) fail(INVALID_VALUE, "invalid pitch");
-    }
-    enqueue(stream, [=] {
-      for (u64 row = 0; row < c.height; row++)
-        copy(c.to.device + row * c.to.pitch, c.from.device + row * c.from.pitch, c.width);
-    });
-  });
+int cuMemcpy3DAsync_v2(const Copy3D *rows, u64 stream) {
+  return guarded(__func__, [&] { enqueue(stream, copy_of(*rows)); });
 }
 int cuMemsetD8Async(u64 to, u8 byte, size_t size, u64 stream) {
   return guarded(__func__, [&] { enqueue(stream, [=] { memset(overwritten(to, size), byte, size); }); });
@@ -373,11 +368,8 @@ int cuGraphAddKernelNode_v2(u64 *node, u64 graph, const u64 *after, size_t count
 }
 int cuGraphAddMemcpyNode(u64 *node, u64 graph, const u64 *after, size_t count, const Copy3D *given, u64 context) {
   return guarded(__func__, [&] {
-    Copy3D c = *given;
     if (context != CONTEXT) fail(INVALID_CONTEXT, "invalid context");
-    if (c.from.kind != DEVICE_MEMORY || c.to.kind != DEVICE_MEMORY || !c.width || c.height != 1 || c.depth != 1)
-      fail(INVALID_VALUE, "cannot simulate such a copy");
-    add_node(node, graph, after, count, [=] { copy(c.to.device, c.from.device, c.width); });
+    add_node(node, graph, after, count, copy_of(*given));
   });
 }
 int cuGraphAddMemsetNode(u64 *node, u64 graph, const u64 *after, size_t count, const FillNode *given, u64 context) {

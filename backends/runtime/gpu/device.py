@@ -1,6 +1,7 @@
 """Finds a GPU, and holds what its models share: the context and the loaded kernels."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -20,8 +21,8 @@ _FIRST_DRIVERS = {12: 525, 13: 580}  # that load what each major version of CUDA
 def count_gpus() -> int:
     try:
         (status,) = cu.cuInit(0)
-    except RuntimeError:
-        raise NoGpu("found no NVIDIA driver") from None
+    except RuntimeError as error:
+        raise UnusableGpu(f"the NVIDIA driver is too old or is damaged ({error})") from error
     if status in (cu.CUresult.CUDA_ERROR_NO_DEVICE, cu.CUresult.CUDA_ERROR_STUB_LIBRARY):
         raise NoGpu("the NVIDIA driver finds no GPU")
     if status:
@@ -110,6 +111,11 @@ class Gpu(Device):
 
     def queue(self) -> GpuQueue:
         return GpuQueue(self)
+
+    @functools.cached_property
+    def reading_queue(self) -> GpuQueue:
+        """For copies to the host that belong to no model."""
+        return self.queue()
 
     def function(self, kernel: Kernel, binary: Binary) -> GpuFunction:
         self.check_toolkit(binary.toolkit)

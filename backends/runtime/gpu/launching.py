@@ -10,6 +10,8 @@ from ..device import Sink
 from ..kernel import Binary, Integers, Kernel
 from .driver import call, cu
 
+_LARGEST_PITCH = 1 << 30
+
 
 class GpuSink(Sink, Protocol):
     def kernel(self, handle: Any, programs: int, threads: int, shared_bytes: int, arguments: int) -> None: ...
@@ -47,6 +49,16 @@ class GpuFunction:
             sink.kernel(self._handle, programs, binary.threads, binary.shared_bytes, arguments.address)
 
 
+def copy_of_rows(target: int, target_pitch: int, source: int, source_pitch: int, nbytes: int, rows: int) -> Any:
+    """As a copy in three dimensions, since CUDA allows one in two only the pitches that it chose itself."""
+    copy = cu.CUDA_MEMCPY3D()
+    copy.srcMemoryType = copy.dstMemoryType = cu.CUmemorytype.CU_MEMORYTYPE_DEVICE
+    copy.srcDevice, copy.srcPitch, copy.srcHeight = source, source_pitch, rows
+    copy.dstDevice, copy.dstPitch, copy.dstHeight = target, target_pitch, rows
+    copy.WidthInBytes, copy.Height, copy.Depth = nbytes, rows, 1
+    return copy
+
+
 class GraphBuilder:
     """A sink that chains its work into a graph.
 
@@ -68,11 +80,9 @@ class GraphBuilder:
         self._add(cu.cuGraphAddKernelNode, node)
 
     def copy(self, target: int, source: int, nbytes: int) -> None:
-        if nbytes:
-            node = cu.CUDA_MEMCPY3D()
-            node.srcMemoryType = node.dstMemoryType = cu.CUmemorytype.CU_MEMORYTYPE_DEVICE
-            node.srcDevice, node.dstDevice = source, target
-            node.WidthInBytes, node.Height, node.Depth = nbytes, 1, 1
+        for start in range(0, nbytes, _LARGEST_PITCH):
+            part = min(nbytes - start, _LARGEST_PITCH)
+            node = copy_of_rows(target + start, part, source + start, part, part, 1)
             self._add(cu.cuGraphAddMemcpyNode, node, self._context)
 
     def zero(self, address: int, nbytes: int) -> None:

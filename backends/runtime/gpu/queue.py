@@ -19,7 +19,7 @@ from ..device import ALIGNMENT, Placed, Queue, Sink
 from ..dlpack import LEGACY_STREAM, Borrowed, Feed
 from ..kernel import cdiv
 from .driver import call, cu, failure
-from .launching import GraphBuilder
+from .launching import GraphBuilder, copy_of_rows
 from .outputs import Event
 from .strided import Gatherer
 from .tensor import DeviceTensor
@@ -149,13 +149,8 @@ class GpuQueue(Queue):
     def copy_rows(self, target: int, target_pitch: int, source: int, source_pitch: int, nbytes: int, rows: int) -> None:
         if target_pitch == source_pitch == nbytes:
             self.copy(target, source, rows * nbytes)
-            return
-        copy = cu.CUDA_MEMCPY2D()
-        copy.srcMemoryType = copy.dstMemoryType = cu.CUmemorytype.CU_MEMORYTYPE_DEVICE
-        copy.srcDevice, copy.srcPitch = source, source_pitch
-        copy.dstDevice, copy.dstPitch = target, target_pitch
-        copy.WidthInBytes, copy.Height = nbytes, rows
-        self._submit(cu.cuMemcpy2DAsync, copy)
+        else:
+            self._submit(cu.cuMemcpy3DAsync, copy_of_rows(target, target_pitch, source, source_pitch, nbytes, rows))
 
     def record(self, work: Callable[[Sink], None]) -> Callable[[], None]:
         graph = call(cu.cuGraphCreate, 0)

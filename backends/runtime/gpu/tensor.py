@@ -39,7 +39,7 @@ class DeviceTensor:
 
     def numpy(self) -> Array:
         """A copy on the host."""
-        queue = self._gpu.queue()
+        queue = self._gpu.reading_queue
         with queue.turn():
             if self._ready is not None:
                 self._ready.precede(queue.stream)

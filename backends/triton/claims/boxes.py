@@ -14,7 +14,7 @@ from ....ir.pd._boxes import columns
 from ....ir.pd._common import positions
 from ....ir.sizes import Size
 from ....ir.types import DType, TensorType
-from ..planner import Planner
+from ..planning.planner import Planner
 from ..templates.suppression import decay_kernel, greedy_kernel, worst_overlap_kernel
 from .table import CLAIMS
 
@@ -47,22 +47,27 @@ leading: OpDef[..., Value] = OpDef("triton.leading", _leading, Family.OPAQUE)
 def _launch_suppress(planner: Planner, op: Op) -> None:
     rows, count, _ = op["boxes"].shape
     kernel = greedy_kernel(op["boxes"].dtype, op["threshold"], op["extra"], op["eta"], op["keep_empty"])
-    pointers = [*map(planner.span, op.operands), planner.new(op.result)]
+    pointers = [*map(planner.memory.span, op.operands), planner.memory.new(op.result)]
     planner.launch(kernel, pointers, [rows, count, op["most"]], [rows, count])
 
 
 @CLAIMS.runs(decays)
 def _launch_decays(planner: Planner, op: Op) -> None:
     (rows, count), dtype, extra = op.result.shape, op.result.dtype, op["extra"]
-    given, worst = list(map(planner.span, op.operands)), planner.scratch("worst overlaps", op.result.type.nbytes)
+    given, worst = (
+        list(map(planner.memory.span, op.operands)),
+        planner.memory.scratch("worst overlaps", op.result.type.nbytes),
+    )
     arguments, extents = [rows, count], [rows * count, count]
     planner.launch(worst_overlap_kernel(dtype, extra), [*given, worst], arguments, extents)
-    planner.launch(decay_kernel(dtype, extra, op["sigma"]), [*given, worst, planner.new(op.result)], arguments, extents)
+    planner.launch(
+        decay_kernel(dtype, extra, op["sigma"]), [*given, worst, planner.memory.new(op.result)], arguments, extents
+    )
 
 
 @CLAIMS.runs(leading)
 def _alias_leading(planner: Planner, op: Op) -> None:
-    planner.alias(op.result, op["x"])
+    planner.memory.alias(op.result, op["x"])
 
 
 def is_supported(*tensors: Value) -> bool:

@@ -4,7 +4,7 @@ from ....ir import pd
 from ....ir.core import Op
 from ....ir.types import DType
 from ...runtime.kernel import Template, Tiles
-from ..planner import Planner
+from ..planning.planner import Planner
 from ..templates.whole import whole_kernel
 from .table import CLAIMS
 
@@ -27,4 +27,4 @@ _KERNEL = whole_kernel(
 @CLAIMS.runs(pd.assert_)
 def _assert(planner: Planner, op: Op) -> None:
     count, flag = op["cond"].numel, planner.flags([(op.where, op["message"])])
-    planner.launch(_KERNEL, [planner.span(op["cond"]), flag], [count], [count])
+    planner.launch(_KERNEL, [planner.memory.span(op["cond"]), flag], [count], [count])

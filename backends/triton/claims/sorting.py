@@ -4,7 +4,7 @@ from ....ir import pd, prim, sizes
 from ....ir.core import Op, Value
 from ....ir.sizes import Size, product
 from ....ir.types import DType
-from ..planner import Planner
+from ..planning.planner import Planner
 from ..templates.sorting import WAYS, merge_kernel
 from .table import CLAIMS
 
@@ -23,9 +23,9 @@ def _by_index(x: Value, *, axis: int, count: Size, descending: bool, method: str
 def _merge_sort(planner: Planner, op: Op) -> None:
     """For a length that is not known yet, all merges are planned, and those that it does not need get no programs."""
     x, axis, named = op["x"], op["axis"], planner.steps.named
-    kernel, order = merge_kernel(x.dtype, op["descending"]), planner.new(op.result)
+    kernel, order = merge_kernel(x.dtype, op["descending"]), planner.memory.new(op.result)
     outer, inner, count = named(product(x.shape[:axis])), named(product(x.shape[axis + 1 :])), named(op["count"])
-    values = places = planner.span(x)  # the first merge reads no places
+    values = places = planner.memory.span(x)  # the first merge reads no places
     length, run = named(x.shape[axis]), named(1)
     is_needed = named(sizes.minimum(count, 1))
     for merge in range(_MOST_MERGES):
@@ -36,8 +36,8 @@ def _merge_sort(planner: Planner, op: Op) -> None:
         merged_length = named(length // reach * merged_run + sizes.minimum(length % reach, merged_run))
         has_next = named(is_needed * sizes.minimum(sizes.maximum(length - reach, 0), 1))
         merged = outer * merged_length * inner * has_next
-        merged_values = planner.scratch(("merged values", merge % 2), merged * x.dtype.itemsize)
-        merged_places = planner.scratch(("merged places", merge % 2), merged * DType.i32.itemsize)
+        merged_values = planner.memory.scratch(("merged values", merge % 2), merged * x.dtype.itemsize)
+        merged_places = planner.memory.scratch(("merged places", merge % 2), merged * DType.i32.itemsize)
         planner.launch(
             kernel,
             [values, places, merged_values, merged_places, order],

@@ -1,6 +1,6 @@
 """The table that the claims are entered in."""
 
 from ...base import Claims
-from ..planner import Launcher
+from ..planning.planner import Launcher
 
 CLAIMS: Claims[Launcher] = Claims()

@@ -1,12 +1,10 @@
 """The kernels of non-maximum suppression. Each row holds boxes of one class, from the best to the worst."""
 
-import textwrap
-
 from ....ir import prim
 from ....ir.types import DType
 from ...runtime.kernel import Kernel, Template, Tiles
 from .arithmetic import literal_text, number_text, pointwise_text, type_text
-from .whole import whole_kernel
+from .whole import filled, whole_kernel
 
 _BOX = """
 {box}_left = tl.load(boxes + {at} * 4, mask={mask}, other=0)
@@ -78,15 +76,6 @@ _AGAINST_BETTER = """
 """
 
 
-def _filled(template: str, **parts: object) -> str:
-    """A part of several lines takes the indentation of its place."""
-    lines = []
-    for line in template.splitlines():
-        indent = line[: len(line) - len(line.lstrip())]
-        lines.append(textwrap.indent(line.strip().format(**parts).strip(), indent))
-    return "\n".join(lines)
-
-
 def _overlap(dtype: DType, extra: int) -> str:
     ratio = pointwise_text(prim.div, ["common", "(own_area + rival_area - common)"], dtype)
     return _OVERLAP.format(extra=extra, ratio=ratio)
@@ -94,13 +83,13 @@ def _overlap(dtype: DType, extra: int) -> str:
 
 def greedy_kernel(dtype: DType, threshold: float, extra: int, eta: float, keep_empty: bool) -> Kernel:
     """A program goes along a row block by block, and takes one step for each box that it keeps."""
-    meeting = _filled(
+    meeting = filled(
         _MEETING,
         rival=_BOX.format(box="rival", at="(row * count + rival)", mask="has_rival", extra=extra),
         overlap=_overlap(dtype, extra),
         for_nan="-inf" if keep_empty else "inf",
     )
-    body = _filled(
+    body = filled(
         _GREEDY,
         dtype=type_text(dtype),
         threshold=number_text(threshold),
@@ -136,7 +125,7 @@ def decay_kernel(dtype: DType, extra: int, sigma: float | None) -> Kernel:
 
 
 def _against_better(title: str, dtype: DType, extra: int, more_reads: dict[str, DType], **parts: object) -> Kernel:
-    body = _filled(
+    body = filled(
         _AGAINST_BETTER,
         dtype=type_text(dtype),
         own=_BOX.format(box="own", at="i", mask="is_open", extra=extra),

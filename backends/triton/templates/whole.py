@@ -27,3 +27,12 @@ def whole_kernel(
     name = f"{title}_{digest}"
     source = f"@triton.jit\ndef {name}{text}"
     return Kernel(name, source, template, tuple(pointers.values()), len(sizes), tuple(candidates), len(reads), rereads)
+
+
+def filled(template: str, **parts: object) -> str:
+    """A part of several lines takes the indentation of its place."""
+    lines = []
+    for line in template.splitlines():
+        indent = line[: len(line) - len(line.lstrip())]
+        lines.append(textwrap.indent(line.strip().format(**parts).strip(), indent))
+    return "\n".join(lines)

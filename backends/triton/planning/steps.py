@@ -5,10 +5,10 @@ import functools
 from collections import ChainMap
 from collections.abc import Hashable, Iterator
 
-from ...ir import sizes
-from ...ir.errors import IrtoolError
-from ...ir.sizes import Atom, Call, Size
-from ..runtime.plan import Compute, Copy, Launch, Limit, Number, Register, Require, Reserve, Run, Step, Table
+from ....ir import sizes
+from ....ir.errors import IrtoolError
+from ....ir.sizes import Atom, Call, Size
+from ...runtime.plan import Compute, Copy, Launch, Limit, Number, Register, Require, Reserve, Run, Step, Table
 
 
 class _Block:

@@ -1,0 +1,1 @@
+"""Turns a fused program into a plan for the runtime."""
