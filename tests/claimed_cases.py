@@ -1,6 +1,7 @@
 """Programs for each op that the Triton backend claims, with more boxes than one block of a kernel holds.
 
-Scores are distinct, so the NumPy backend, which has none of these claims, must give the same rows in the same order.
+The NumPy backend has none of these claims, and must give the same rows in the same order. Scores are distinct, but for
+the proposals, which follow Paddle in ties too.
 """
 
 import functools
@@ -67,6 +68,12 @@ TWO_LEVELS = np.split(scores(2, 70, 3), [50], axis=1)
 PYRAMID = np.split(scores(45, 1), [30])
 RPN = {"scores": scores(2, 3, 15, 14), "deltas": small(2, 12, 15, 14), "info": np.float32([[90, 120, 2], [1, 1, 1]])}
 RPN |= {"anchors": boxes(15, 14, 3), "variances": np.ones((15, 14, 3, 4), "float32")}
+SATURATED = {"scores": np.minimum(np.round(scores(2, 3, 30, 28) * 60) / 40, 1), "deltas": small(2, 12, 30, 28)}
+SATURATED |= {
+    "info": np.float32([[90, 120]] * 2),
+    "anchors": boxes(30, 28, 3),
+    "variances": np.ones((30, 28, 3, 4), "float32"),
+}
 SHARED = {"score_threshold": 0.1, "nms_top_k": -1, "keep_top_k": -1}
 CASES = {
     "topk": case(pd.topk, [300], x=scores(2, 300, 3), k=40, axis=1),
@@ -101,6 +108,14 @@ CASES = {
     ),
     "legacy_proposals": case(
         pd.legacy_generate_proposals, **RPN, pre_nms_top_n=0, post_nms_top_n=0, nms_thresh=0.7, min_size=4.0, eta=0.9
+    ),
+    "selected_ties": case(
+        pd.generate_proposals, [28], **SATURATED, pre_nms_top_n=500, post_nms_top_n=90, nms_thresh=0.7, min_size=0.0,
+        eta=1.0,
+    ),
+    "sorted_ties": case(
+        pd.generate_proposals, **RPN | {"scores": np.round(RPN["scores"], 1)}, pre_nms_top_n=1000, post_nms_top_n=90,
+        nms_thresh=0.7, min_size=0.0, eta=1.0,
     ),
     "collect": case(
         collect, [30], r1=boxes(30), r2=boxes(15), s1=PYRAMID[0], s2=PYRAMID[1], n1=counts(10, 20), n2=counts(15, 0),

@@ -6,14 +6,45 @@ from collections.abc import Sequence
 from typing import Any
 
 from ....ir import pd, prim, sizes
-from ....ir.core import Value
+from ....ir.core import Op, Value
+from ....ir.opdef import Family, OpDef
 from ....ir.pd._boxes import columns
 from ....ir.pd._common import positions
 from ....ir.pd.proposals import MOST_GROWTH
-from ....ir.types import DType
+from ....ir.sizes import Size
+from ....ir.types import DType, TensorType
+from ..planning.planner import Planner
+from ..templates.partitioning import partition_kernel
 from . import boxes
 from .boxes import looked_up, picked
 from .table import CLAIMS
+
+
+def _partitioned(scores: Value, has_ties: Value, *, count: Size) -> TensorType:
+    """For each row that has ties, its places once C++ has brought the `count` highest scores to the front."""
+    return TensorType(DType.i32, scores.shape)
+
+
+partitioned: OpDef[..., Value] = OpDef("triton.partitioned", _partitioned, Family.OPAQUE)
+
+
+@CLAIMS.runs(partitioned)
+def _launch_partitions(planner: Planner, op: Op) -> None:
+    memory, (rows, length) = planner.memory, op.result.shape
+    lists = [memory.scratch(name, op.result.type.nbytes) for name in ("lows", "highs", "ends")]
+    pointers = [*map(memory.span, op.operands), memory.new(op.result), *lists]
+    planner.launch(partition_kernel(op["scores"].dtype), pointers, [length, op["count"]], [rows])
+
+
+def _best_as_in_paddle(scores: Value, limit: int) -> Value:
+    """The places of the highest scores of each row. Of equal ones, the last that C++ chose comes first."""
+    count = boxes.at_most(limit, scores.shape[1])
+    values, places = boxes.best(scores, limit + 1 if limit > 0 else limit)
+    higher, lower = (prim.slice(values, axis=1, start=start, size=values.shape[1] - 1) for start in (0, 1))
+    has_ties = prim.along(boxes.count_of(prim.eq(higher, lower)) > 0, 0, 2)
+    chosen = prim.slice(partitioned(scores, has_ties, count=count), axis=1, start=count - 1, size=count, step=-1)
+    chosen = picked(chosen, boxes.order_of(picked(scores, chosen), count, descending=True))
+    return prim.where(has_ties, chosen, prim.slice(places, axis=1, start=0, size=count))
 
 
 @CLAIMS.lowers(pd.generate_proposals)
@@ -37,7 +68,8 @@ def _generate_proposals(
         return None
     images, extra, count = scores.shape[0], int(pixel_offset), sizes.product(scores.shape[1:])
     values = prim.reshape(prim.move_axis(scores, 1, 3), shape=(images, count))
-    values, places = boxes.best(values, pre_nms_top_n or -1)
+    places = _best_as_in_paddle(values, pre_nms_top_n or -1)
+    values = picked(values, places)
     deltas = picked(prim.reshape(prim.move_axis(bbox_deltas, 1, 3), shape=(images, count, 4)), places)
     anchors, variances = (looked_up(prim.reshape(x, shape=(count, 4)), places) for x in (anchors, variances))
     im_shape = prim.slice(im_shape, axis=0, start=0, size=images)
