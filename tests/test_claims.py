@@ -59,6 +59,13 @@ def test_sorting_is_stable_and_nan_is_the_largest(length, share, dtype, descendi
 
 
 @pytest.mark.triton
+def test_mode_gives_the_index_that_paddles_sort_does():
+    feeds = {"x": np.random.default_rng(0).integers(0, 4, (9, 120))}
+    program = program_of(pd.mode, feeds)
+    assert_close(irtool.build(program, "triton")(feeds), irtool.build(program)(feeds))
+
+
+@pytest.mark.triton
 @pytest.mark.parametrize("numbers", [(1, 1), (4, -1)])
 def test_counts_that_do_not_add_up_are_refused(numbers):
     feeds = {"boxes": boxes(3, 2), "scores": scores(3, 2), "counts": counts(*numbers)}

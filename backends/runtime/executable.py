@@ -21,6 +21,7 @@ from .scans import run_scan
 from .workspace import Workspace
 from .wrapper import Block, generate_wrapper
 
+_DTYPES = {dtype.value for dtype in DType}
 _UPLOADED_AT_ONCE = 16 << 20  # bytes of weights between two waits, which bounds the pinned memory that they take
 
 
@@ -66,7 +67,7 @@ class Executable:
 
     def adopt(self, given: Any, is_read_on_host: bool) -> Feed:
         feed = self.queue.adopt(given)
-        if not (is_read_on_host and isinstance(feed, Borrowed)):
+        if not (is_read_on_host and isinstance(feed, Borrowed) and feed.dtype in _DTYPES):
             return feed
         memory = Allocation(self.queue.device, feed.nbytes)
         self.queue.upload(memory.address, feed)

@@ -17,7 +17,7 @@ from .reduction import argmax
 @opaque
 def unstable_order(x: Value, *, axis: int, count: Size, descending: bool, method: str) -> TensorType:
     """Like `prim.sort_order`, but with equal elements as the Paddle kernel that `method` names leaves them."""
-    check_choice("method", method, "argsort", "topk", "unsorted topk")
+    check_choice("method", method, "argsort", "mode", "topk", "unsorted topk")
     type: TensorType = prim.sort_order.function(x, axis=axis, count=count)
     return type
 
@@ -69,7 +69,8 @@ def mode(x: Value, *, axis: int = -1, keepdim: bool = False) -> tuple[Value, Val
     if not x.rank:
         return topk(x)
     axis = prim.axis_of(axis, x.rank)
-    ordered, order = argsort(x, axis=axis)
+    order = unstable_order(x, axis=axis, count=x.shape[axis], descending=False, method="mode")
+    ordered = take_along_axis(x, order, axis=axis)
     place = positions(x.shape[axis], axis, x.rank, DType.i64)
     before = prim.slice(prim.pad(ordered, axis=axis, before=1, after=0), axis=axis, start=0, size=x.shape[axis])
     run_start, _ = cummax(prim.where(prim.ne(ordered, before), place, 0), axis=axis)

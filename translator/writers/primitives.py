@@ -279,7 +279,7 @@ _RULES: dict[OpDef[..., Any], Callable[..., Any]] = {
     prim.windows: windows.windows,
     pd.unstable_order: lambda x, axis, count, descending, method: (
         pd.argsort(x, axis=axis, descending=descending)
-        if method == "argsort"
+        if method in ("argsort", "mode")
         else pd.topk(x, count, axis=axis, largest=descending, sorted=method == "topk")
     )[1],
     pd.running_extreme_places: lambda x, axis, largest: (pd.cummax if largest else pd.cummin)(x, axis=axis)[1],

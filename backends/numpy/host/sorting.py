@@ -7,6 +7,8 @@ from ....ir.opdef import computes
 from ....ir.types import Array
 from . import unstable_sorts
 
+_WHOLE_SORTS = ("argsort", "mode")
+
 
 @computes(prim.sort_order)
 def _sort_order(x: Array, axis: int, count: int, descending: bool) -> Array:
@@ -24,7 +26,7 @@ def _unstable_order(x: Array, axis: int, count: int, descending: bool, method: s
     leading = np.take_along_axis(rows, order, -1)
     is_settled = (leading[..., 1:] != leading[..., :-1]).all(-1) & (method != "unsorted topk")
     order = order[..., :count]
-    if count and (method != "argsort" or count > 16):  # a short `std::sort` is stable
+    if count and (method not in _WHOLE_SORTS or count > 16):  # a short `std::sort` is stable
         for row in map(tuple, np.argwhere(~is_settled)):
             _, ranks = np.unique(rows[row], return_inverse=True)
             order[row] = _as_in_paddle(ranks if descending else -ranks, count, method)
@@ -32,7 +34,7 @@ def _unstable_order(x: Array, axis: int, count: int, descending: bool, method: s
 
 
 def _as_in_paddle(scores: Array, count: int, method: str) -> Array:
-    if method == "argsort":
+    if method in _WHOLE_SORTS:
         return unstable_sorts.sort(scores)
     if count * 64 < len(scores):
         return unstable_sorts.partial_sort(scores, count)

@@ -13,6 +13,8 @@ _MOST_MERGES = 8  # enough for any length that a kernel can index
 
 @CLAIMS.lowers(pd.unstable_order)
 def _by_index(x: Value, *, axis: int, count: Size, descending: bool, method: str) -> Value | None:
+    if method == "mode":  # its index is always one of several equal elements
+        return None
     # Unless it takes few of many, Paddle leaves an unsorted top-k in an order of its own, which only the host copies.
     if method == "unsorted topk" and not sizes.at_least(x.shape[axis] - 1, count * 64):
         return None
