@@ -8,6 +8,7 @@ import importlib.util
 import os
 import pickle
 import queue
+import signal
 import subprocess
 import sys
 import threading
@@ -77,6 +78,7 @@ def _stop(process: subprocess.Popen[bytes], requests: _Requests, owner: int) -> 
 
 
 def serve(service: str) -> None:
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # if the parent is gone, end without a word
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints must stay out of the pipe
     target = importlib.import_module(service).Service()
