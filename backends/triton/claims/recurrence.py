@@ -8,7 +8,7 @@ from ....ir.opdef import Family, OpDef
 from ....ir.pd.rnn import GATES
 from ....ir.types import DType, TensorType
 from ..planning.planner import Planner
-from ..templates.recurrence import WIDEST, layer_kernel
+from ..templates.recurrence import WIDEST, layer_kernel, pitch_of
 from .table import CLAIMS
 
 
@@ -66,6 +66,8 @@ def _rnn(
         input_weight, weight, input_bias, bias = (
             prim.concat(weight_list[place : place + 2 * directions : 2], axis=0) for place in places
         )
+        weight = prim.transpose(prim.reshape(weight, shape=(directions * GATES[mode], width, width)), perm=(0, 2, 1))
+        weight = prim.pad(weight, axis=2, before=0, after=pitch_of(width) - width)
         starts = [prim.slice(state, axis=0, start=first, size=directions) for state in states]
         given = prim.matmul(x, input_weight) + input_bias
         x, *end = layer(given, weight, bias, starts[0], starts[-1], lengths, mode=mode)

@@ -1,10 +1,11 @@
 """A narrow recurrent layer as one kernel. Each program takes one row of the batch through all steps, in one direction.
 
 The inputs have already been multiplied by their weights, so a step is a product of the state with one matrix a gate.
+A matrix has a row for each unit of the old state. Summing down its columns leaves each thread few units to hold.
 """
 
 from ....ir.types import DType
-from ...runtime.kernel import Kernel, Template, Tiles, next_power_of_two
+from ...runtime.kernel import Kernel, Template, Tiles, cdiv, next_power_of_two
 from .whole import filled, whole_kernel
 
 # Beyond this the matrices outgrow one multiprocessor's cache, and a step is better spread over the whole GPU.
@@ -21,8 +22,8 @@ _LAYER = """
     memory = tl.load(first_memory + own, mask=unit_ok, other=0)
     length = tl.load(lengths + row)
     first_gate = direction * {gates} * {width}
-    matrices = weight + (first_gate + unit[:, None]) * {width} + unit[None, :]
-    matrix_ok = unit_ok[:, None] & unit_ok[None, :]
+    matrices = weight + (first_gate + unit[:, None]) * {pitch} + unit[None, :]
+    matrix_ok = unit_ok[:, None] & (unit[None, :] < {pitch})
     {before}
     for count in range(steps):
         step = count + direction * (steps - 1 - 2 * count)  # the second direction goes backwards
@@ -37,9 +38,9 @@ _LAYER = """
     tl.store(last_memory + own, memory, mask=unit_ok)
 """
 _BIAS = "bias{gate} = tl.load(bias + first_gate + {gate} * {width} + unit, mask=unit_ok, other=0)"
-_MATRIX = "matrix{gate} = tl.load(matrices + {gate} * {width} * {width}, mask=matrix_ok, other=0)"
+_MATRIX = "matrix{gate} = tl.load(matrices + {gate} * {width} * {pitch}, mask=matrix_ok, other=0)"
 _GIVEN = "given{gate} = tl.load(given + (place * {gates} + {gate}) * {width} + unit, mask=unit_ok, other=0)"
-_RECALLED = "recalled{gate} = tl.sum(matrix{gate} * hidden[None, :], 1) + bias{gate}"
+_RECALLED = "recalled{gate} = tl.sum(matrix{gate} * hidden[:, None], 0) + bias{gate}"
 _CELLS = {
     "LSTM": """
 admit = tl.sigmoid(given0 + recalled0)
@@ -63,18 +64,23 @@ new_memory = memory
 }
 
 
+def pitch_of(width: int) -> int:
+    """The length to which the rows of a matrix are padded, so that they load 16 bytes at a time."""
+    return cdiv(width, 4) * 4
+
+
 def layer_kernel(mode: str, gates: int, width: int, directions: int) -> Kernel:
     """Only an LSTM has a memory. The others hand on the one that they are given."""
+    block = next_power_of_two(width)
+    sizes = {"block": block, "width": width, "pitch": pitch_of(width), "gates": gates, "directions": directions}
 
     def for_each_gate(*lines: str) -> str:
-        return "\n".join(line.format(gate=gate, gates=gates, width=width) for gate in range(gates) for line in lines)
+        return "\n".join(line.format(gate=gate, **sizes) for gate in range(gates) for line in lines)
 
-    block = next_power_of_two(width)
     if block <= _WIDEST_IN_REGISTERS:
         before, inside = for_each_gate(_BIAS, _MATRIX), for_each_gate(_GIVEN, _RECALLED)
     else:
         before, inside = for_each_gate(_BIAS), for_each_gate(_GIVEN, _MATRIX, _RECALLED)
-    sizes = {"block": block, "width": width, "gates": gates, "directions": directions}
     return whole_kernel(
         mode.lower(),
         filled(_LAYER, before=before, gate_inputs=inside, cell=_CELLS[mode], **sizes),
