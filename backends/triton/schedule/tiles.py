@@ -38,9 +38,8 @@ def row_candidates(target: Target, rows: int, length: int, contiguous: bool, who
 
 def window_candidates(target: Target, pixels: int, channels: int) -> tuple[Tiles, ...]:
     block_n = _least_padded(channels, (64, 32, 16, 8, 4))
-    elements = fitted_block(
-        pixels * channels // target.multiprocessors, 512, 1024
-    )  # four for each thread, loaded at once
+    # At least four for each thread, which it loads at once.
+    elements = fitted_block(pixels * channels // target.multiprocessors, 512, 1024)
     return tuple(Tiles((max((elements >> shift) // block_n, 1), block_n)) for shift in range(4))
 
 
