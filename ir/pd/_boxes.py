@@ -28,6 +28,11 @@ def image_of_each(rows: Size, counts: Value, images: Size) -> Value:
     prim.require_equal(counts.numel, images, f"there are boxes for {counts.numel} images, but {images} images")
     total = prim.size_of(prim.reduce_sum(counts, axes=[0]))
     prim.require_equal(total, rows, f"the images have {total} boxes, but there are {rows}")
+    return owners(counts, rows)
+
+
+def owners(counts: Value, rows: Size) -> Value:
+    """Where each image has as many rows as its count, the image of each row. The counts are not checked."""
     ends = prim.along(prim.cumsum(prim.convert(counts, DType.i32), axis=0), 1, 2)
     passed = prim.reduce_sum(prim.cast(positions(rows, 0, 2) >= ends, dtype=DType.i32), axes=[1])
     return prim.reshape(passed, shape=(rows,))

@@ -230,10 +230,10 @@ def run(
     given = click.get_current_context().get_parameter_source
     is_as_compiled = all(given(name) is ParameterSource.DEFAULT for name in ("params", "fetch", *options))
     sources = [*_plugins(), *filter(None, (inputs, options["kernels"]))]
-    has_only_a_plan = compiled.has_plan(model) and not (model / compiled.PROGRAM).exists()
-    if has_only_a_plan and given("backend") is ParameterSource.DEFAULT:
-        backend = "triton"
-    if backend == "triton" and is_as_compiled and compiled.has_plan(model):
+    has_plan = compiled.has_plan(model)
+    if has_plan and given("backend") is ParameterSource.DEFAULT and not (model / compiled.PROGRAM).exists():
+        backend = "triton"  # the plan is all that the folder has
+    if backend == "triton" and is_as_compiled and has_plan:
         sources += compiled.files_of(model)
         check_outputs([output], sources)
         feeds = read_npz(inputs) if inputs else {}

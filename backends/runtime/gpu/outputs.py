@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import attrs
 
+from ..device import ALIGNMENT
 from ..dlpack import LEGACY_STREAM
 from ..kernel import next_power_of_two
 from ..memory import Allocation
@@ -56,7 +57,7 @@ class Outputs:
 
     def take(self, nbytes: int, stream: int) -> Block:
         """A block that work on `stream` may write to."""
-        size = next_power_of_two(max(nbytes, 256))
+        size = next_power_of_two(max(nbytes, ALIGNMENT))
         with self._lock:
             while self.dropped:
                 self._spare.append(self.dropped.popleft())

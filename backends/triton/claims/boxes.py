@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from ....ir import pd, prim, sizes
 from ....ir.core import Op, Value
 from ....ir.opdef import Family, OpDef
-from ....ir.pd._boxes import columns
+from ....ir.pd._boxes import columns, owners
 from ....ir.pd._common import positions
+from ....ir.pd._places import flattened
 from ....ir.sizes import Size
 from ....ir.types import DType, TensorType
 from ..planning.planner import Planner
@@ -80,11 +81,6 @@ def at_most(limit: int, count: Size) -> Size:
     return count if limit < 0 else sizes.minimum(limit, count)
 
 
-def flat(x: Value, axes: int = 2) -> Value:
-    """With its first axes joined."""
-    return prim.reshape(x, shape=(sizes.product(x.shape[:axes]), *x.shape[axes:]))
-
-
 def looked_up(table: Value, index: Value) -> Value:
     """The rows of `table`. An index of an empty place may be out of range, and gives any value."""
     return prim.take(table, index, axis=0, checked=False)
@@ -92,7 +88,7 @@ def looked_up(table: Value, index: Value) -> Value:
 
 def picked(x: Value, places: Value) -> Value:
     """`x[row, places[row, k]]`."""
-    return looked_up(flat(x), positions(x.shape[0], 0, 2) * x.shape[1] + places)
+    return looked_up(flattened(x, 2), positions(x.shape[0], 0, 2) * x.shape[1] + places)
 
 
 def order_of(keys: Value, count: Size, *, descending: bool) -> Value:
@@ -115,22 +111,17 @@ def count_of(is_true: Value) -> Value:
     return prim.reshape(counts, shape=counts.shape[:1])
 
 
-def owners(counts: Value, rows: Size) -> Value:
-    """Where each image has as many rows as its count, the image of each row."""
-    return count_of(positions(rows, 0, 2) >= prim.along(prim.cumsum(counts, axis=0), 1, 2))
-
-
 def checked_owners(counts: Value, rows: Size) -> Value:
     """Like `owners`, for counts that the model supplies."""
     fits = prim.eq(prim.reduce_sum(counts, axes=(0,)), rows) & (counts >= 0)
     pd.assert_(fits, message="the numbers of boxes that the images have do not add up to the boxes that there are")
-    return owners(prim.convert(counts, DType.i32), rows)
+    return owners(counts, rows)
 
 
 def listed(counts: Value, tensors: Sequence[Value]) -> list[Value]:
     """The first `counts[image]` rows of each image of each tensor `[image, row, ...]`, one image after another."""
     images, width = tensors[0].shape[:2]
-    joined = list(map(flat, tensors))
+    joined = [flattened(x, 2) for x in tensors]
     if images != 1:
         owner, starts = owners(counts, images * width), prim.cumsum(counts, axis=0) - counts
         source = owner * width + positions(images * width, 0, 1) - looked_up(starts, owner)

@@ -11,10 +11,11 @@ from ....ir import pd, prim, sizes
 from ....ir.core import Value
 from ....ir.pd._boxes import columns
 from ....ir.pd._common import positions
+from ....ir.pd._places import flattened
 from ....ir.sizes import Size
 from ....ir.types import DType
 from . import boxes
-from .boxes import EMPTY, flat, looked_up, picked
+from .boxes import EMPTY, looked_up, picked
 from .table import CLAIMS
 
 
@@ -40,7 +41,7 @@ def _by_class(scores: Value, sources: Value, background: int) -> _Candidates:
     labels = positions(scores.shape[1], 1, 3)
     if background >= 0:
         scores = prim.where(prim.eq(labels, background), EMPTY, scores)
-    return _Candidates(*(flat(prim.broadcast(x, shape=scores.shape)) for x in (scores, sources, labels)))
+    return _Candidates(*(flattened(prim.broadcast(x, shape=scores.shape), 2) for x in (scores, sources, labels)))
 
 
 def _shared_sources(images: Size, count: Size) -> Value:
@@ -94,7 +95,7 @@ def _multiclass_nms3(
 ) -> tuple[Value, ...] | None:
     if not boxes.is_supported(bboxes, scores) or bboxes.shape[2] != 4 or 0 in (nms_top_k, keep_top_k):
         return None
-    table, shares_boxes = flat(bboxes), scores.rank == 3
+    table, shares_boxes = flattened(bboxes, 2), scores.rank == 3
     if shares_boxes:
         images, classes, count = scores.shape
         sources = _shared_sources(images, count)
@@ -131,7 +132,7 @@ def _matrix_nms(
 ) -> tuple[Value, ...] | None:
     if not boxes.is_supported(bboxes, scores) or 0 in (nms_top_k, keep_top_k):
         return None
-    table, (images, classes, count) = flat(bboxes), scores.shape
+    table, (images, classes, count) = flattened(bboxes, 2), scores.shape
     found = _by_class(boxes.above(scores, score_threshold), _shared_sources(images, count), background_label)
     found = found.best(nms_top_k)
     eligible, sigma = found.scores > EMPTY, gaussian_sigma if use_gaussian else None
@@ -164,7 +165,7 @@ def _retinanet_detection_output(
         levels.append((values, chosen % classes, boxes.decoded(looked_up(priors, places), picked(deltas, places), 1)))
     values, labels, decoded = (prim.concat(parts, axis=1) for parts in zip(*levels))
     extent = prim.floor(columns(im_info, 0, 2) / columns(im_info, 2) + 0.5)
-    table = flat(boxes.clipped(decoded / boxes.field(im_info, 2), extent, 1))
+    table = flattened(boxes.clipped(decoded / boxes.field(im_info, 2), extent, 1), 2)
     classes, count = functools.reduce(sizes.maximum, (each.shape[2] for each in scores)), values.shape[1]
     values, labels = (prim.reshape(x, shape=(images, 1, count)) for x in (values, labels))
     by_class = prim.where(prim.eq(labels, positions(classes, 1, 3)), values, EMPTY)
