@@ -75,7 +75,8 @@ def _of_sizes(name: str, arguments: dict[str, Any]) -> Contents | None:
         result = FOLDS[name](**arrays)
     else:
         return None
-    return tuple(np.asarray(result, object).ravel().tolist())
+    contents = tuple(np.asarray(result, object).ravel().tolist())
+    return None if any(map(sizes.is_long, contents)) else contents
 
 
 def _as_array(leaf: Any, dtype: Any = None) -> Any:

@@ -16,7 +16,7 @@ from .contents import track_contents
 from .core import OPS, Block, Contents, Location, Op, Value, arguments_key, frozen, map_arguments
 from .errors import IrtoolError
 from .hooks import ask_for
-from .sizes import Expr, symbol
+from .sizes import Expr, Kind, numbered
 from .types import TensorType
 
 P = ParamSpec("P")
@@ -133,8 +133,8 @@ class SymbolSupply:
         self.count = count
         self.drawn: list[Expr] = []
 
-    def fresh(self, prefix: str = "s") -> Expr:
-        self.drawn.append(symbol(f"{prefix}{self.count}"))
+    def fresh(self, kind: Kind = Kind.SIZE) -> Expr:
+        self.drawn.append(numbered(kind, self.count))
         self.count += 1
         return self.drawn[-1]
 

@@ -29,6 +29,8 @@ _SKIP = re.compile(r"(?:\s+|#[^\r\n]*)*")
 _TOKEN = re.compile(rf"{_STRING}|\d+(?:\.\d*)?(?:e[-+]?\d+)?|[A-Za-z_][\w.]*|->|//|\S|\Z")
 _LABEL = re.compile(rf"%(\d+|{PLAIN_NAME}|{_STRING})")
 _KEYWORD_ARGUMENT = re.compile(r"([A-Za-z_]\w*)\s*=")
+_KINDS = {letter: kind for kind, letter in sizes.LETTERS.items()}
+_NUMBERED = re.compile(rf"[{''.join(_KINDS)}][0-9]+")
 _WORDS: dict[str, Any] = {"none": None, "true": True, "false": False, **DType.__members__}
 
 
@@ -184,10 +186,18 @@ class _Parser:
         return op
 
     def new_symbol(self) -> Expr:
-        if not sizes.Symbol(self.token).from_data:
+        if not _NUMBERED.fullmatch(self.token):
             raise self.unexpected("a symbol such as s0")
         self.symbols.count = max(self.symbols.count, int(self.token[1:]) + 1)
-        return sizes.symbol(self.take())
+        return self.symbol()
+
+    def symbol(self) -> Expr:
+        word = self.take()
+        if word == "symbol" and self.accept("("):
+            name = self.string()
+            self.expect(")")
+            return sizes.symbol(name)
+        return sizes.numbered(_KINDS[word[0]], int(word[1:])) if _NUMBERED.fullmatch(word) else sizes.symbol(word)
 
     def location(self) -> Location:
         self.expect("(")
@@ -248,7 +258,7 @@ class _Parser:
             if len(pair := self.enclosed("()", self.size)) != 2:
                 raise IrtoolError(f"{operator} takes two sizes")
             return sizes.OPERATORS[operator](*pair)
-        return sizes.symbol(self.take()) if self.token.isidentifier() else self.integer()
+        return self.symbol() if self.token.isidentifier() else self.integer()
 
 
 def _unquoted(token: str) -> str:

@@ -4,37 +4,60 @@ A `Size` is an `int` when it is known and an `Expr` otherwise. An `Expr` is a po
 `//`, `%`, `min` and `max`, kept in a canonical form so that `==` proves equality (though `!=` proves nothing).
 Division rounds down. Dividing by zero, which only empty tensors do, gives some number rather than an error.
 
-A symbol's name gives its range. `s0, s1, ...` are sizes that depend on data and may be zero, `v0, v1, ...` are
-integers read from data and may be negative, and any other name is a size of an input, taken to be at least 1.
+Sizes are told apart by their texts, so no two symbols may share one.
 """
 
 from __future__ import annotations
 
+import enum
+import json
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 Interval: TypeAlias = tuple[float, float]
-_FROM_DATA = re.compile(r"[sv]\d+")
+
+
+class Kind(enum.Enum):
+    """Where a symbol gets its value, which also gives its range."""
+
+    INPUT = enum.auto()  # a size of an input, taken to be at least 1
+    SIZE = enum.auto()  # a size that depends on data, and may be zero
+    INTEGER = enum.auto()  # read from a tensor, and may be negative
+    INDEX = enum.auto()  # of a loop
+
+
+_LONGEST_TEXT = 1000  # the sizes of public models stay under a fifth of this
+_LOWEST = {Kind.INPUT: 1, Kind.SIZE: 0, Kind.INTEGER: -math.inf}
+# The text form spells a symbol that an op defines as one of these letters and a number.
+LETTERS = {Kind.SIZE: "s", Kind.INTEGER: "v"}
+_MEANS_SOMETHING_ELSE = re.compile(r"[sv]\d+|[iuf](8|16|32|64)|bool|min|max|symbol|none|true|false|inf|nan")
+_WORD = re.compile(r"[A-Za-z_]\w*")
 
 
 class Symbol:
-    """A named integer. With an `extent` it is a loop index in `range(extent)`."""
+    """A named integer. An index is in `range(extent)`."""
 
-    __slots__ = ("bounds", "extent", "from_data", "text")
+    __slots__ = ("bounds", "extent", "kind", "text")
 
-    def __init__(self, name: str, extent: Size | None = None) -> None:
-        self.text = name
-        self.extent = extent
-        self.from_data = extent is None and _FROM_DATA.fullmatch(name) is not None
-        self.bounds: Interval
-        if extent is not None:
-            self.bounds = (0, max(bounds(extent)[1] - 1, 0))
-        elif self.from_data:
-            self.bounds = (0 if name[0] == "s" else -math.inf, math.inf)
+    def __init__(self, text: str, kind: Kind, extent: Size | None = None) -> None:
+        self.text, self.kind, self.extent = text, kind, extent
+        self.bounds: Interval = (_LOWEST[kind], math.inf) if extent is None else (0, max(bounds(extent)[1] - 1, 0))
+
+    @property
+    def from_data(self) -> bool:
+        return self.kind in (Kind.SIZE, Kind.INTEGER)
+
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        _, fields = state
+        self.text, self.extent, self.bounds = fields["text"], fields["extent"], fields["bounds"]
+        if "kind" in fields:
+            self.kind = fields["kind"]
+        elif self.extent is not None:  # the first release's pickles have only the range
+            self.kind = Kind.INDEX
         else:
-            self.bounds = (1, math.inf)
+            self.kind = next(kind for kind, lowest in _LOWEST.items() if lowest == self.bounds[0])
 
 
 class Call:
@@ -121,7 +144,16 @@ Shape: TypeAlias = tuple[Size, ...]
 
 
 def symbol(name: str, extent: Size | None = None) -> Expr:
-    return from_atom(Symbol(name, extent))
+    """A size of an input. Any name will do. With an `extent` it is instead a loop index in `range(extent)`."""
+    if extent is not None:
+        return from_atom(Symbol(name, Kind.INDEX, extent))
+    is_plain = _WORD.fullmatch(name) and not _MEANS_SOMETHING_ELSE.fullmatch(name)
+    return from_atom(Symbol(name if is_plain else f"symbol({json.dumps(name)})", Kind.INPUT))
+
+
+def numbered(kind: Kind, number: int) -> Expr:
+    """A symbol for an op to define."""
+    return from_atom(Symbol(f"{LETTERS[kind]}{number}", kind))
 
 
 def from_atom(atom: Atom) -> Expr:
@@ -180,11 +212,32 @@ def mod(size: Size, divisor: Size) -> Size:
 
 
 def minimum(a: Size, b: Size) -> Size:
-    return b if at_least(a, b) else a if at_least(b, a) else from_atom(Call("min", *sorted((a, b), key=str)))
+    if at_least(a, b):
+        return b
+    return a if at_least(b, a) else from_atom(Call("min", *sorted((a, b), key=str)))
 
 
 def maximum(a: Size, b: Size) -> Size:
-    return a if at_least(a, b) else b if at_least(b, a) else from_atom(Call("max", *sorted((a, b), key=str)))
+    if at_least(a, b):
+        return a
+    if at_least(b, a):
+        return b
+    if isinstance(a, Expr) and isinstance(b, int):
+        a = _without_lower_floor(a, b)
+    return from_atom(Call("max", *sorted((a, b), key=str)))
+
+
+def _without_lower_floor(size: Expr, floor: int) -> Size:
+    """Under a floor of 0, `max(n, 0) - 2` may as well be `n - 2`. So a chain of crops does not nest."""
+    coefficient, atoms = size.terms[0]
+    inner = atoms[0]
+    if coefficient != 1 or len(atoms) > 1 or not isinstance(inner, Call) or inner.operator != "max":
+        return size
+    shift = size - from_atom(inner)
+    for number, other in (inner.left, inner.right), (inner.right, inner.left):
+        if isinstance(number, int) and at_least(floor, number + shift):
+            return other + shift
+    return size
 
 
 OPERATORS: dict[str, Callable[[Size, Size], Size]] = {"//": floordiv, "%": mod, "min": minimum, "max": maximum}
@@ -221,6 +274,11 @@ def symbols(size: Size) -> Iterator[Symbol]:
 def depends_on_data(size: Size) -> bool:
     """Whether the shapes of the program's inputs are not enough to compute it."""
     return any(each.from_data for each in symbols(size))
+
+
+def is_long(size: Size) -> bool:
+    """Whether it should get a symbol of its own. Each op of a chain may repeat the size before it several times."""
+    return isinstance(size, Expr) and len(size.text) > _LONGEST_TEXT
 
 
 def substitute(size: Size, values: Mapping[str, Size]) -> Size:

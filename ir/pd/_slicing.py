@@ -33,10 +33,12 @@ def assigned_span(extent: Size, start: Size, end: Size, step: Size) -> Span:
 def _span(extent: Size, start: Size, end: Size, step: Size, lowest_stop: int) -> Span:
     stride = sizes.maximum(step, -step)
     prim.require_at_least(stride, 1, "the stride of a slice is zero")
-    first, stop = _clamped(start, extent, 0), _clamped(end, extent, 0)
-    length = stop - first
+    start_at, end_at = _resolved(start, extent), _resolved(end, extent)
+    first = _clamped(start_at, extent, 0)
+    # The other two clamps cannot change a length that is positive. Without them a crop names its extent only once.
+    length = sizes.minimum(end_at, extent) - sizes.maximum(start_at, 0)
     if (backwards := _is_negative(step)) != 0:
-        last, stop = sizes.minimum(first, extent - 1), _clamped(end, extent, lowest_stop)
+        last, stop = sizes.minimum(first, extent - 1), _clamped(end_at, extent, lowest_stop)
         stop = stop + (1 - sizes.minimum(sizes.maximum(end + 1, -1 - end), 1)) * (-1 - stop)
         first, length = first + backwards * (last - first), length + backwards * (last - stop - length)
     return Span(first, ceildiv(sizes.maximum(length, 0), stride), step)
@@ -46,9 +48,14 @@ def _is_negative(size: Size) -> Size:
     return sizes.minimum(sizes.maximum(-size, 0), 1)
 
 
-def _clamped(index: Size, extent: Size, lowest: int) -> Size:
+def _resolved(index: Size, extent: Size) -> Size:
+    """Counted from the front, but perhaps outside the axis."""
     if isinstance(index, int) and index >= _HUGE and (index >= 2**31 - 1 or prim.assume_at_least(index, extent)):
         return extent
     if isinstance(index, int) and index <= 1 - 2**31:
-        return lowest
-    return sizes.minimum(sizes.maximum(from_front(index, extent), lowest), extent)
+        return -1
+    return from_front(index, extent)
+
+
+def _clamped(index: Size, extent: Size, lowest: int) -> Size:
+    return sizes.minimum(sizes.maximum(index, lowest), extent)

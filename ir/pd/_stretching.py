@@ -10,7 +10,7 @@ from ._common import if_equal, positions
 
 def _is_cut(size: Size) -> bool:
     """Whether it is computed from integers that a tensor holds."""
-    return any(each.from_data and each.text.startswith("v") for each in sizes.symbols(size))
+    return any(each.kind is sizes.Kind.INTEGER for each in sizes.symbols(size))
 
 
 def stretched(x: Value, shape: Sequence[Size]) -> Value:

@@ -20,23 +20,26 @@ def reshape(x: Value, shape: Ints) -> Value:
     """A size of 0 copies that of `x`, and one size of -1 takes what is left."""
     given = prim.sizes_of(shape)
     complaint = f"cannot reshape {x.type} to {format_shape(given)}"
-    target = list(given)
-    unknown = [
-        axis for axis, size in enumerate(given) if not isinstance(size, int) and not prim.assume_at_least(size, 1)
-    ]
-    for axis, size in enumerate(given):
-        if axis < x.rank and (size == 0 or axis in unknown):
-            target[axis] = if_equal(size, 0, x.shape[axis], size)
-    free = [axis for axis, size in enumerate(given) if size == -1]
-    if len(free) > 1 or any(isinstance(size, int) and size < -1 for size in given):
+    if given.count(-1) > 1 or any(isinstance(size, int) and size < -1 for size in given):
         raise IrtoolError(complaint)
-    if free:
-        target[free[0]] = x.numel // -product(target)
-    else:
-        rest = x.numel // -product(target) if unknown else 0
-        target = [if_equal(size, -1, rest, size) if axis in unknown else size for axis, size in enumerate(target)]
-    for axis in unknown:
-        prim.require_at_least(target[axis], 0, complaint)
+    # Each choice is made by `maximum`, since a product of sums such as `if_equal` gives would be multiplied out.
+    target = list(given)
+    is_free: dict[int, Size] = {}  # 1 if the size turns out to be -1, and otherwise 0
+    for axis, size in enumerate(given):
+        if axis < x.rank and size in (0, x.shape[axis]):
+            target[axis] = x.shape[axis]
+        elif not isinstance(size, int) and not prim.assume_at_least(size, 1):
+            prim.require_at_least(size, 0 if -1 in given else -1, complaint)
+            copied = if_equal(size, 0, x.shape[axis], 0) if axis < x.rank else 0
+            target[axis] = sizes.maximum(size, copied)
+            is_free[axis] = sizes.maximum(-size, 0)
+    if -1 in given:
+        target[given.index(-1)] = x.numel // -product(target)
+    elif any(free != 0 for free in is_free.values()):
+        others = [sizes.maximum(size, is_free[axis]) if axis in is_free else size for axis, size in enumerate(target)]
+        rest = x.numel // product(others)
+        for axis, free in is_free.items():
+            target[axis] = sizes.maximum(target[axis], free * rest)
     prim.require_equal(x.numel, product(target), complaint)
     return prim.reshape(x, shape=target)
 
@@ -101,6 +104,9 @@ def split(x: Value, sections: Ints, axis: Int = 0) -> tuple[Value, ...]:
     complaint = f"cannot split axis {axis} of {x.type} into {parts}"
     if -1 in parts:
         parts[parts.index(-1)] = x.shape[axis] - sum(parts) - 1
+    else:
+        rest = x.shape[axis] - sum(sizes.maximum(size, 0) for size in parts)
+        parts = [size if prim.assume_at_least(size, 0) else if_equal(size, -1, rest, size) for size in parts]
     prim.require_equal(sum(parts), x.shape[axis], complaint)
     for size in parts:
         prim.require_at_least(size, 0, complaint)
@@ -126,8 +132,8 @@ def expand(x: Value, shape: Ints) -> Value:
     for axis, size in enumerate(target):
         own = x.shape[axis - len(target)] if len(target) - axis <= x.rank else -1
         if not prim.assume_at_least(size, 0):
-            target[axis] = if_equal(size, -1, own, size)
-            prim.require_at_least(target[axis], 0, complaint)
+            prim.require_at_least(size, 0 if own == -1 else -1, complaint)
+            target[axis] = own if size == -1 else sizes.maximum(size, sizes.maximum(-size, 0) * own)
     return prim.broadcast(stretched(x, target), shape=target)
 
 

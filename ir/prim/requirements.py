@@ -27,7 +27,7 @@ def _read_sizes(x: Value) -> None:
     if x.dtype not in INTEGERS:
         raise IrtoolError(f"sizes must be integers, not {x.type}")
     for _ in range(unrolled(static(x.numel, "the number of sizes in a tensor"), "sizes")):
-        current_builder().symbols.fresh("v")
+        current_builder().symbols.fresh(sizes.Kind.INTEGER)
 
 
 require: OpDef[[Size, str, Size], None] = OpDef("prim.require", _require, Family.SIZES)

@@ -9,6 +9,7 @@ from ...ir.errors import IrtoolError
 from ...ir.opdef import as_tuple, current_builder
 from ...ir.verifier import MALFORMED
 from ..files.desc import OpDesc
+from ..long_sizes import with_short_sizes
 from .forms import form_of
 from .gradients import EMPTY, find_rule
 from .legacy_op import ARRAY_RULES, LegacyOp, Rule
@@ -47,7 +48,7 @@ def run_op(scope: Scope, desc: OpDesc, index: int) -> None:
         if len(results) != len(names):
             raise IrtoolError(f"the output {slot} has {len(names)} variables, but the op gives {len(results)}")
         contents = [
-            op.with_shared_lod(_ranked(scope, name, result)) if isinstance(result, Value) else result
+            op.with_shared_lod(with_short_sizes(_ranked(scope, name, result))) if isinstance(result, Value) else result
             for name, result in zip(names, results)
         ]
         for name, content in zip(names, contents):

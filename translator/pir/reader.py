@@ -24,6 +24,7 @@ from ..legacy.forms import form_of
 from ..legacy.regions import run_if, run_while, select
 from ..legacy.scope import Scope
 from ..legacy.variables import Content, LodTensor, Unset
+from ..long_sizes import with_short_sizes
 from ..writers.lowering import sweep
 from .encoding import Json, decode_attribute, decode_type
 from .importers import PirOp, find_importer
@@ -267,9 +268,13 @@ class _Reader:
             if isinstance(output, Sequence):
                 self.cells[number] = names = tuple(f"%{number}.{place}" for place in range(len(output)))
                 for part, value in zip(names, output):
-                    scope.write(part, value or unused)
+                    scope.write(part, _stored(value) or unused)
             else:
-                scope.write(self.cell(number), output or unused)
+                scope.write(self.cell(number), _stored(output) or unused)
+
+
+def _stored(output: Value | Content | None) -> Value | Content | None:
+    return with_short_sizes(output) if isinstance(output, Value) else output
 
 
 def input_ops(block: Json) -> list[tuple[str, Json]]:
