@@ -58,7 +58,9 @@ def _depthwise(views: list[Array], taps: Array) -> Array:
     return total
 
 
-# erf(x) / x as a ratio of polynomials in x * x, good to float32 on [-3.83, 3.83], beyond which erf rounds to 1.
+# erf(x) / x as a ratio of polynomials in x * x, good to float32 until erf rounds to 1.
+# At the reach it is just over 1, so that clipping gives exactly 1 from there on: gelu multiplies any error by x.
+_ERF_REACH = 3.832506856900711
 _ERF_TOP = (2.2905065861350646e-4, 3.4082910107109506e-3, 5.0955695062380861e-2, 0.18520832239976145, 1.128379143519084)
 _ERF_BOTTOM = (
     -1.1791602954361697e-7, 2.3547966471313185e-5, 1.0179625278914885e-3, 1.4070470171167667e-2,
@@ -72,9 +74,10 @@ def erf(x: Array) -> Any:
     flat = widened(x).reshape(-1)
     result = np.empty_like(flat)
     for start in range(0, len(flat), _CACHED_ELEMENTS):
-        part = np.clip(flat[start : start + _CACHED_ELEMENTS], -3.832506856900711, 3.832506856900711)
+        part = np.clip(flat[start : start + _CACHED_ELEMENTS], -_ERF_REACH, _ERF_REACH)
         square = part * part
-        result[start : start + len(part)] = part * _polynomial(_ERF_TOP, square) / _polynomial(_ERF_BOTTOM, square)
+        ratio = part * _polynomial(_ERF_TOP, square) / _polynomial(_ERF_BOTTOM, square)
+        np.clip(ratio, -1, 1, out=result[start : start + len(part)])
     return result.reshape(x.shape)
 
 

@@ -79,9 +79,10 @@ def _generate(fusion: Op, facts: SizeFacts, precision: str, target: Target) -> K
     parameters = [*pointers, *integers]
     parameters += [f"{name}: tl.constexpr" for name in nest.template.block_names]
     steps = [op.name.removeprefix("prim.") for op in region if op.results]
-    lines = [f"# {' '.join(steps)}", *code.lines]
-    text = f"({', '.join(parameters)}):\n" + "".join(f"    {line}\n" for line in lines)
-    digest = hashlib.sha256(repr((text, list(pointers.values()), nest.candidates)).encode()).hexdigest()[:10]
+    head = f"({', '.join(parameters)}):\n    # {' '.join(steps)}\n"
+    text = head + "".join(f"    {line}\n" for line in code.lines)
+    named = head + "".join(f"    {line}\n" for at, line in enumerate(code.lines) if at not in code.rescalings)
+    digest = hashlib.sha256(repr((named, list(pointers.values()), nest.candidates)).encode()).hexdigest()[:10]
     name = f"{_title(spine)}_{digest}"
     kernel = Kernel(
         name,

@@ -52,6 +52,7 @@ def _compile(function: Any, kernel: Kernel, tiles: Tiles, target: Target, maxnre
     aligned = {(place,): [["tt.divisibility", POINTER_ALIGNMENT]] for place in range(len(kernel.pointers))}
     # Without fused multiply-adds, pointwise results on a GPU round as they do in NumPy.
     options = {"num_warps": tiles.warps, "num_stages": tiles.stages, "enable_fp_fusion": False, "maxnreg": maxnreg}
+    options["enable_reflect_ftz"] = False  # or floor, ceil and the rest of libdevice take subnormals for zero
     source = ASTSource(function, signature, dict(zip(kernel.template.block_names, tiles.blocks)), aligned)
     try:
         compiled = triton.compile(source, GPUTarget("cuda", target.capability, 32), options)

@@ -7,7 +7,7 @@ from ....ir.types import DType
 from ...runtime.kernel import Template, next_power_of_two
 from ..schedule import tiles
 from .arithmetic import number_text
-from .contractions import dot_text, finish
+from .contractions import dot_text, finish, headroom
 from .elements import broadcast_index
 from .nest import Nest
 from .spine import Spine
@@ -30,13 +30,17 @@ def emit_attention(spine: Spine, precision: str) -> Nest:
     dk = code.lanes("dk", f"tl.arange(0, {block_d})[:, None]", depth)
     dv = code.lanes("dv", f"tl.arange(0, {block_v})[None, :]", width)
     code.line(f"query = tl.broadcast_to({code.filled(q, (*batch, m, dq), code.mask_of([dq]))}, [BLOCK_M, {block_d}])")
+    shrink = headroom(dtype, precision)
+    code.rescale("query", shrink)
     code.line('peak = tl.full([BLOCK_M, 1], float("-inf"), tl.float32)')
     code.line("total = tl.zeros([BLOCK_M, 1], tl.float32)")
     code.line(f"acc = tl.zeros([BLOCK_M, {block_v}], tl.float32)")
     with code.block(f"for start in range(0, {code.text(keys)}, BLOCK_N):"):
         n = code.lanes("n", "start + tl.arange(0, BLOCK_N)[None, :]", keys)
         key = code.let(f"tl.broadcast_to({code.filled(k, (*batch, n, dk), code.mask_of([dk]))}, [{block_d}, BLOCK_N])")
+        code.rescale(key, shrink)
         code.line(f"score = {dot_text('query', key, 'None', dtype, precision)} * {op['scale']!r}")
+        code.rescale("score", 1 / shrink**2)
         for bias in op["biases"]:
             code.line(f"score += {code.at(bias, broadcast_index((*batch, m, n), bias))}")
         if (keep := op["keep"]) is not None:
@@ -53,8 +57,10 @@ def emit_attention(spine: Spine, precision: str) -> Nest:
         value = code.let(
             f"tl.broadcast_to({code.filled(v, (*batch, dv, row), code.mask_of([row]))}, [BLOCK_N, {block_v}])"
         )
+        code.rescale(value, shrink)
         code.line(f"acc = {dot_text('weights', value, 'acc * fade', dtype, precision)}")
     code.line(f"acc = tl.where({code.text(keys)} > 0, acc / total, 0.0)")
+    code.rescale("acc", 1 / shrink)
     finish(spine, "acc", (*batch, m, dv), [m, dv], f"[BLOCK_M, {block_v}]")
     *batches, queries, _ = code.facts.shape(q)
     extents = product(batches), queries, code.facts.shape(k)[-2]

@@ -143,6 +143,7 @@ def _dot(
 ) -> str:
     x, y = op.operands[0], op.operands[-1]
     dtype = op.result.dtype
+    shrink = headroom(dtype, precision)
     code.line(f"acc = tl.zeros({_BLOCK}, {type_text(in_registers(dtype))})")
     first, end = "0", code.text(depth)
     if nest.can_split:
@@ -158,10 +159,18 @@ def _dot(
         if not _uses_tensor_cores(op):
             code.line(f"acc += {cast_text(f'tl.sum({a}[:, :, None] * {b}[None, :, :], 1)', dtype)}")
         else:
+            code.rescale(a, shrink)
+            code.rescale(b, shrink)
             code.line(f"acc = {dot_text(a, b, 'acc', dtype, precision)}")
+    code.rescale("acc", 1 / shrink**2)
     if nest.can_split:
         _join_parts(code)
     return "acc"
+
+
+def headroom(dtype: DType, precision: str) -> float:
+    """A factor for the operands of a dot. "tf32x3" rounds them, which would make the largest floats infinite."""
+    return 0.5 if dtype is DType.f32 and precision == "fp32" else 1
 
 
 def dot_text(a: str, b: str, start: str, dtype: DType, precision: str) -> str:

@@ -42,6 +42,8 @@ class Elements(Writer):
 
     def scalar(self, scalar: Scalar, dtype: DType) -> str:
         scalar = dtype.convert(scalar)
+        if isinstance(scalar, Expr) and dtype is DType.i64:
+            return self.let(self.wide_text(scalar))
         if isinstance(scalar, Expr):
             return self.let(cast_text(f"({self.text(self.local(scalar))})", dtype))
         return literal_text(scalar, dtype)
@@ -110,16 +112,20 @@ class Elements(Writer):
         return self.let(cast_text(z, DType.i64))
 
     def _floored(self, op: Op, index: Index, dtype: DType, x: str, y: str) -> str:
-        """Triton rounds quotients towards zero, and the primitives round them down."""
+        """Triton rounds quotients towards zero, and the primitives round them down.
+
+        Its compiler takes `range % n` to rise and `range // n` to stay level in runs of n, which is false below zero.
+        So the sign comes from the dividend, and what is divided is no longer a range.
+        """
         if dtype not in FLOATS and not (isinstance(op["y"], int) and op["y"]):
             y = y if isinstance(op["y"], Value) else self._uniform(op["y"], dtype)
             self._fault(op, "integer division by zero", f"{y} == 0", index)
             y = self.let(f"tl.where({y} == 0, {self.scalar(1, dtype)}, {y})")
         rest = self.let(f"libdevice.fmod({x}, {y})" if dtype in FLOATS else f"{x} % {y}")
-        wraps = self.let(f"({rest} != 0) & (({rest} < 0) != ({y} < 0))")
+        wraps = self.let(f"({rest} != 0) & (({rest if dtype in FLOATS else x} < 0) != ({y} < 0))")
         if op.definition is prim.mod:
             return self.let(rounded(f"tl.where({wraps}, {rest} + {y}, {rest})", dtype))
-        return self.let(f"{x} // {y} - {cast_text(wraps, dtype)}")
+        return self.let(f"({x} - {rest}) // {y} - {cast_text(wraps, dtype)}")
 
     def _full(self, op: Op, index: Index) -> str:
         return self._uniform(op["value"], op["dtype"])

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from ....ir import sizes
 from ....ir.sizes import Atom, Call, Expr, Size, Symbol
+from ...runtime.plan import INDEX_LIMIT
 
 T = TypeVar("T")
 Index: TypeAlias = tuple[Size, ...]
@@ -21,6 +22,7 @@ Mask: TypeAlias = frozenset[str]
 class Writer:
     def __init__(self) -> None:
         self.lines: list[str] = []
+        self.rescalings: set[int] = set()  # places in `lines`
         self.size_arguments: dict[Size, Expr] = {}
         self._indent = ""
         self._known: ChainMap[Hashable, Any] = ChainMap()
@@ -29,6 +31,12 @@ class Writer:
 
     def line(self, text: str) -> None:
         self.lines.append(self._indent + text)
+
+    def rescale(self, name: str, factor: float) -> None:
+        """A line that keeps a tile in range. It is no part of the kernel's name, so an edited copy still fits."""
+        if factor != 1:
+            self.rescalings.add(len(self.lines))
+            self.line(f"{name} *= {factor}")
 
     def name(self, prefix: str) -> str:
         return f"{prefix}{next(self._counters.setdefault(prefix, itertools.count()))}"
@@ -64,6 +72,17 @@ class Writer:
             return self._argument(size)
         coefficient, atoms = size.terms[0]
         return coefficient * sizes.product(self._argument(sizes.from_atom(atom)) for atom in atoms)
+
+    def wide_text(self, size: Expr) -> str:
+        """A size as an int64. Arguments are int32, so one that may not fit comes in two halves."""
+        extents = [each.text for each in sizes.symbols(size) if each.kind is not sizes.Kind.INTEGER]
+        limited = {name: sizes.symbol(name, extent=INDEX_LIMIT) for name in extents}
+        low, high = sizes.bounds(sizes.substitute(size, limited))
+        if low >= -(2**31) and high < 2**31:
+            return f"tl.cast(({self.text(self.local(size))}), tl.int64)"
+        halves = size // 2**32, size % 2**32 - 2**31
+        upper, lower = (n if isinstance(n, int) else self._argument(n) for n in halves)
+        return f"(tl.cast({upper}, tl.int64) << 32) + tl.cast({lower}, tl.int64) + {2**31}"
 
     def _argument(self, size: Size) -> Expr:
         return self.size_arguments.setdefault(size, sizes.symbol(f"n{len(self.size_arguments)}"))
