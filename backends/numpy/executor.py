@@ -10,17 +10,20 @@ from typing import Any
 
 import numpy as np
 
+from ...ir import prim
 from ...ir.builtin import FUSION, PARAMETER
 from ...ir.core import Block, Op, Value
 from ...ir.opdef import Family, as_tuple
 from ...ir.program import Program
 from ...ir.types import Array
 from ..base import Store, check_requirement, input_requirements
+from ..lifetimes import Lifetimes
 from ..runtime.collectives import world
 from ..runtime.dlpack import on_host
 from .claims import CLAIMS
 from .fast_paths import FAST_PATHS
 from .reference import KERNELS, evaluate
+from .rows import put_row_in_place
 from .walker import Walker
 
 _COPYING = (Family.CONTRACTION, Family.REDUCE, Family.WINDOW)
@@ -34,6 +37,7 @@ class NumpyExecutor(Walker):
         self._requirements = input_requirements(program)
         self._locks: dict[int, threading.Lock] = {}  # by process, since a fork may copy one that is held
         self._overwritten = _overwritable(program.body)
+        self._in_place = _rows_put_in_place(program)
         self._weights = {name: program.weights.checked(name, type) for name, type in fixed.items()}
 
     def turn(self, stream: int | None) -> threading.Lock:
@@ -62,9 +66,16 @@ class NumpyExecutor(Walker):
         if op.definition is FUSION:
             return self.run_block(op.regions[0], arguments["inputs"])
         kernel = CLAIMS.implementations.get(op.definition) or FAST_PATHS.get(op.definition)
+        if op in self._in_place:
+            kernel = put_row_in_place
         if op in self._overwritten:
             kernel = functools.partial(KERNELS[op.definition], out=arguments[self._overwritten[op]])
         return evaluate(op.definition, arguments, [result.dtype for result in op.results], kernel)
+
+
+def _rows_put_in_place(program: Program) -> set[Op]:
+    lifetimes = Lifetimes(program)
+    return {op for op in program.body.walk() if op.definition is prim.put_row and lifetimes.is_sole_use(op["x"], op)}
 
 
 def _overwritable(block: Block) -> dict[Op, str]:

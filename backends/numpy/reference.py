@@ -27,6 +27,11 @@ KERNELS.update({OPS[name]: kernel for name, kernel in FOLDS.items()})
 KERNELS[prim.matmul] = lambda x, y: widened(x) @ widened(y).swapaxes(-1, -2)
 
 
+@computes(prim.put_row)
+def _put_row(x: Array, row: Array, index: int) -> Array:
+    return np.concatenate([x[:index], row[None], x[index + 1 :]])
+
+
 @computes(prim.attention)
 def _attention(q: Array, k: Array, v: Array, biases: Sequence[Array], keep: Any, scale: float, fill: float) -> Any:
     scores = sum(biases, widened(q) @ widened(k).swapaxes(-1, -2) * scale)

@@ -60,6 +60,16 @@ def _scatter_updates(g: Value, out: Value, x: Value, index: Value, updates: Valu
     return prim.where(prim.eq(zeros, zero), at(g) * others, 0)
 
 
+def _other_rows(g: Value, out: Value, x: Value, row: Value, index: Size) -> Value:
+    cleared = prim.put_row(g, prim.full(0, shape=row.shape, dtype=g.dtype), index=index)
+    return prim.slice(cleared, axis=0, start=0, size=x.shape[0])
+
+
+def _own_row(g: Value, out: Value, x: Value, row: Value, index: Size) -> Value:
+    return prim.reshape(prim.slice(g, axis=0, start=index, size=1), shape=g.shape[1:])
+
+
+derivative(prim.put_row, x=_other_rows, row=_own_row)
 derivative(prim.slice, x=_unslice)
 derivative(prim.concat, xs=_unconcat)
 derivative(prim.take, x=_untake)

@@ -1,11 +1,12 @@
-"""The reverse of `take`."""
+"""Primitives that write some elements of a tensor, as `take` reads some."""
 
+from .. import sizes
 from ..core import Value
 from ..errors import IrtoolError
 from ..opdef import Family, primitive
 from ..sizes import Size
 from ..types import INTEGERS, DType, TensorType
-from .requirements import check_axis, check_dtype, check_shape, require_equal
+from .requirements import check_axis, check_dtype, check_shape, require_at_least, require_equal
 from .sources import iota
 from .views import reshape
 
@@ -46,6 +47,22 @@ def scatter_sum(index: Value, updates: Value, *, axis: int, size: Size) -> Tenso
 def scatter_max(index: Value, updates: Value, *, axis: int, size: Size) -> TensorType:
     """Like `scatter_sum`, with the largest of zero and the updates."""
     return _scattered(index, updates, axis, size, {DType.i32})
+
+
+@primitive(Family.OPAQUE)
+def put_row(x: Value, row: Value, *, index: Size) -> TensorType:
+    """`x` with `row` in place of the one at `index`, or after the last if that is `len(x)`.
+
+    Where nothing else needs `x`, a backend writes only the row.
+    """
+    complaint = f"cannot put {row.type} in {x.type} at {index}"
+    if row.dtype is not x.dtype or row.rank + 1 != x.rank:
+        raise IrtoolError(complaint)
+    for wanted, size in zip(x.shape[1:], row.shape):
+        require_equal(wanted, size, complaint)
+    require_at_least(index, 0, complaint)
+    require_at_least(x.shape[0], index, complaint)
+    return TensorType(x.dtype, (sizes.maximum(x.shape[0], index + 1), *x.shape[1:]))
 
 
 def last_updates(index: Value, size: Size) -> tuple[Value, Value]:

@@ -8,10 +8,12 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import attrs
 
-from ...ir import pd
+from ...ir import pd, prim, sizes
+from ...ir.builtin import if_else
 from ...ir.core import Value
 from ...ir.errors import IrtoolError
 from ...ir.prim import Int
+from ...ir.sizes import Size
 from ...ir.types import DType
 
 
@@ -51,12 +53,14 @@ class Stack:
 
     def written(self, index: Value, element: Value) -> Stack:
         """It grows to `index + 1` elements if it has fewer."""
-        old, new = self._aligned(Stack.of([element]))
-        if index.contents is not None and index.contents == self.padded.shape[:1]:
-            return old._followed_by(new)
-        index = pd.reshape(pd.cast(index, dtype=DType.i64), [1])
-        needed = pd.scale(index, bias=1)
-        return old._with_parts(_with_row(_grown(a, 0, needed), index, b) for a, b in zip(old.parts, new.parts))
+        _check_alike(self.padded, element.dtype, element.rank + 1)
+        place = prim.size_of(index)
+        differing = [axis for axis, size in enumerate(element.shape) if size != self.padded.shape[axis + 1]]
+        old = self.with_extents(differing)
+        padded, *extents = _with_room(old.parts, [place, *element.shape])
+        rows = [_padded_to(element, padded.shape[1:])]
+        rows += [pd.full((), element.shape[axis], dtype=DType.i64) for axis in sorted(old.extents)]
+        return old._with_parts(prim.put_row(part, row, index=place) for part, row in zip([padded, *extents], rows))
 
     def plus(self, other: Stack) -> Stack:
         """The sums of their elements. Those that either lacks count as zeros."""
@@ -103,9 +107,7 @@ class Stack:
     def _aligned(self, other: Stack) -> tuple[Stack, Stack]:
         """Both, padded to the same sizes and with extents for the same axes."""
         a, b = self.padded, other.padded
-        if a.dtype is not b.dtype or a.rank != b.rank:
-            kinds = (f"{x.dtype} of rank {x.rank - 1}" for x in (a, b))
-            raise IrtoolError(f"an array that control flow builds or indexes cannot hold both {' and '.join(kinds)}")
+        _check_alike(a, b.dtype, b.rank)
         differing = [axis for axis in range(a.rank - 1) if a.shape[axis + 1] != b.shape[axis + 1]]
         first, second = (each.with_extents([*self.extents, *other.extents, *differing]) for each in (self, other))
         for axis in differing:
@@ -130,9 +132,31 @@ def _grown(x: Value, axis: int, size: Value) -> Value:
     return pd.concat([x, pd.full(shape, 0, dtype=x.dtype)], axis)
 
 
-def _with_row(rows: Value, index: Value, row: Value) -> Value:
-    is_target = pd.equal(count_to(size_along(rows, 0)), index)
-    return pd.where(pd.unsqueeze(is_target, [-1] * (rows.rank - 1)), row, rows)
+def _check_alike(rows: Value, dtype: DType, rank: int) -> None:
+    if rows.dtype is not dtype or rows.rank != rank:
+        kinds = f"{rows.dtype} of rank {rows.rank - 1} and {dtype} of rank {rank - 1}"
+        raise IrtoolError(f"an array that control flow builds or indexes cannot hold both {kinds}")
+
+
+def _with_room(parts: Sequence[Value], least: Sequence[Size]) -> Sequence[Value]:
+    """The parts of a stack, padded until its rows have at least the shape `least`.
+
+    Padding copies every row, so it is done in a branch, which a loop that appends pieces of one size never takes.
+    """
+    rows = parts[0]
+    shortage = sum(sizes.maximum(wanted - size, 0) for wanted, size in zip(least, rows.shape))
+    if shortage == 0:
+        return parts
+    shape = list(map(sizes.maximum, least, rows.shape))
+    is_short = prim.full(shortage, shape=(1,), dtype=DType.i64) > 0
+    return if_else(is_short, lambda: [_padded_to(part, shape[: part.rank]) for part in parts], lambda: parts)
+
+
+def _padded_to(x: Value, shape: Sequence[Size]) -> Value:
+    for axis, (size, wanted) in enumerate(zip(x.shape, shape)):
+        if size != wanted:
+            x = prim.pad(x, axis=axis, before=0, after=wanted - size)
+    return x
 
 
 def _rows_moved(rows: Value, axis: int) -> Value:

@@ -22,7 +22,7 @@ def plan_if(planner: Planner, op: Op) -> None:
             _set_symbols(planner, symbols, region.outputs)
         branches.append(tuple(steps))
     planner.steps.add(If(memory.tensor(op["condition"]), *branches))
-    memory.place_all(op.results, buffers)
+    memory.place_growing(op.results, buffers)
 
 
 def plan_while(planner: Planner, op: Op) -> None:
@@ -30,9 +30,9 @@ def plan_while(planner: Planner, op: Op) -> None:
     memory, symbols, (region,) = planner.memory, planner.define_symbols(op), op.regions
     current = [memory.buffer() for _ in region.outputs]
     for value, buffer in zip((op["condition"], *op["carried"]), current):
-        memory.copy(value, buffer)
+        memory.move(value, op, buffer)
     _set_symbols(planner, symbols, op["carried"])
-    memory.place_all(region.arguments, current[1:])
+    memory.place_growing(region.arguments, current[1:])
     changing = [
         (new, buffer, memory.buffer())
         for old, new, buffer in zip((None, *region.arguments), region.outputs, current)
@@ -44,7 +44,7 @@ def plan_while(planner: Planner, op: Op) -> None:
         for _, buffer, following in changing:
             planner.steps.add(Swap(buffer, following))
     planner.steps.add(While(memory.tensor_in(current[0], TensorType(DType.bool, ())), tuple(body)))
-    memory.place_all(op.results, current[1:])
+    memory.place_growing(op.results, current[1:])
 
 
 def plan_scan(planner: Planner, op: Op) -> None:

@@ -2,17 +2,19 @@
 
 from collections.abc import Hashable, Iterable
 
-from ....ir.core import Value
-from ....ir.sizes import Size
+from ....ir.core import Op, Value
+from ....ir.sizes import Size, depends_on_data
 from ....ir.types import TensorType
-from ...runtime.plan import Copy, Number, Span, Tensor
+from ...lifetimes import Lifetimes
+from ...runtime.plan import Copy, Number, Span, Swap, Tensor
 from .steps import StepWriter
 
 
 class Memory:
-    def __init__(self, steps: StepWriter) -> None:
+    def __init__(self, steps: StepWriter, lifetimes: Lifetimes) -> None:
         self.buffer_count = 0
-        self._steps = steps
+        self._steps, self._lifetimes = steps, lifetimes
+        self._movable: set[Value] = set()
         self._named: dict[Hashable, int] = {}
         self._lent: set[int] = set()
         self._places: dict[Value, tuple[int, Number]] = {}  # a buffer and an offset
@@ -70,6 +72,20 @@ class Memory:
         target = self.reserved(buffer, value.type.nbytes)
         if self._places[value] != (buffer, 0) and target.nbytes != 0:
             self._steps.add_work(Copy(target, self.span(value)))
+
+    def place_growing(self, values: Iterable[Value], buffers: Iterable[int]) -> None:
+        """Each value has its buffer to itself. If data decides its length, `move` may hand that memory on."""
+        for value, buffer in zip(values, buffers):
+            self.place(value, buffer)
+            if value.rank and depends_on_data(value.shape[0]):
+                self._movable.add(value)
+
+    def move(self, value: Value, user: Op, buffer: int) -> None:
+        """Like `copy`. But if `user` is the last to need a growing value, the two buffers only trade their memory."""
+        if value in self._movable and buffer not in self._lent and self._lifetimes.is_last_use(value, user):
+            self._steps.add(Swap(self._places[value][0], buffer))
+        else:
+            self.copy(value, buffer)
 
     def span(self, value: Value) -> Span:
         buffer, offset = self._places[value]

@@ -17,6 +17,7 @@ from ....ir.sizes import Expr, Size
 from ....ir.types import Array, DType
 from ....passes.optimise.folding import fresh_names
 from ...base import input_requirements
+from ...lifetimes import Lifetimes
 from ...runtime import plan
 from ...runtime.collectives import Collective
 from ...runtime.kernel import LARGEST_SPLIT_TILE, POINTER_ALIGNMENT, Kernel
@@ -39,7 +40,7 @@ class Planner:
         self, program: Program, calls: Mapping[Op, KernelCall], launchers: Mapping[OpDef[..., Any], Launcher]
     ) -> None:
         self.steps = StepWriter()
-        self.memory = Memory(self.steps)
+        self.memory = Memory(self.steps, Lifetimes(program))
         self._program, self._calls, self._launchers = program, calls, launchers
         self._flags = self.memory.buffer()
         self._kernels: dict[Kernel, int] = {}
@@ -101,7 +102,7 @@ class Planner:
         for op in block:
             self._op(op)
         for value, buffer in results:
-            self.memory.copy(value, buffer)
+            self.memory.move(value, block.terminator, buffer)
 
     def _op(self, op: Op) -> None:
         if op.definition in self._launchers:
@@ -127,6 +128,16 @@ class Planner:
 
     def _reshape(self, op: Op) -> None:
         self.memory.alias(op.result, op["x"])
+
+    def _put_row(self, op: Op) -> None:
+        buffer = self.memory.buffer()
+        self.memory.move(op["x"], op, buffer)
+        self.memory.reserved(buffer, op.result.type.nbytes)
+        self.memory.place_growing(op.results, [buffer])
+        row = self.memory.span(op["row"])
+        if row.nbytes != 0:
+            offset = self.steps.number(op["index"] * op["row"].type.nbytes)
+            self.steps.add_work(plan.Copy(Span(buffer, row.nbytes, offset), row))
 
     def _require(self, op: Op) -> None:
         left, right = self.steps.number(op["left"]), self.steps.number(op["right"])
@@ -220,6 +231,7 @@ _STEPS: dict[OpDef[..., Any], Launcher] = {
     SCAN: plan_scan,
     prim.constant: Planner._constant,
     prim.reshape: Planner._reshape,
+    prim.put_row: Planner._put_row,
     prim.require: Planner._require,
     prim.read_sizes: Planner._read_sizes,
 }
