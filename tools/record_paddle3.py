@@ -64,6 +64,18 @@ def changed(x: Any) -> Any:
     return paddle.round(halves), x * 1e-9 == 0, *backwards, *resized
 
 
+def on_edges(x: Any) -> Any:
+    """So it does these, at zeros, thresholds and halves."""
+    halves = paddle.floor(x * 2) / 2
+    row = paddle.arange(1, 6, dtype="float32").reshape([1, 1, 1, 5])
+    across = paddle.to_tensor([-1.25, -0.75, -0.25, 0.25, 1.25]).reshape([1, 1, 5, 1]) + x[0, 0] * 0
+    flat = nn.functional.grid_sample(row, paddle.concat([across, across * 0], -1), "nearest")
+    deep = nn.functional.grid_sample(row[None], paddle.concat([across, across * 0, across * 0], -1)[None], "nearest")
+    lone = nn.functional.interpolate(x[None], [1], mode="linear", data_format="NCW")
+    negated = halves * paddle.full_like(x, -1)  # with a zero that is negative
+    return paddle.digamma(halves), paddle.digamma(negated), nn.functional.hardshrink(halves), flat, deep, lone
+
+
 def record(name: str, model: Callable[..., Any], declared: list[int], shape: list[int]) -> dict[str, Any]:
     x = np.random.default_rng(0).standard_normal(shape).astype("float32")
     if isinstance(model, nn.Layer):
@@ -83,7 +95,7 @@ def main() -> None:
     arrays = record("segmenter", segmenter(), [-1, 3, -1, -1], [2, 3, 12, 16])
     arrays |= record("encoder", encoder(), [-1, -1, 8], [2, 5, 8])
     version = json.loads(arrays["encoder|program"].tobytes())["base_code"]["version"]
-    for function in [loop, appending, indexing] + [changed] * (version >= 4):
+    for function in [loop, appending, indexing] + [changed, on_edges] * (version >= 4):
         arrays |= record(function.__name__, function, [-1, 4], [3, 4])
     FIXTURES.mkdir(exist_ok=True)
     np.savez_compressed(FIXTURES / f"version{version}.npz", **arrays)

@@ -3,7 +3,11 @@
 import math
 
 from .. import pd, prim
+from ..core import Value
 from ..opdef import as_tuple
+from ..pd._extremes import once_per_edge, put_extremes
+from ..pd.special import trigamma
+from ..types import DType
 from ._table import derivative
 
 derivative(pd.sigmoid, x=lambda g, out, x: g * out * (1.0 - out))
@@ -11,12 +15,52 @@ derivative(pd.softmax, x=lambda g, out, x, axis: out * (g - pd.sum(g * out, [axi
 derivative(pd.log_softmax, x=lambda g, out, x, axis: g - prim.exp(out) * pd.sum(g, [axis], keepdim=True))
 derivative(pd.share_data)
 derivative(pd.lgamma, x=lambda g, out, x: g * pd.digamma(x))
+derivative(pd.digamma, x=lambda g, out, x: g * trigamma(x))
 derivative(pd.erfinv, x=lambda g, out, x: g * prim.exp(out * out) * (math.sqrt(math.pi) / 2))
 derivative(
     pd.bce_loss,
     # A probability that has saturated is still pushed back.
     input=lambda g, out, input, label: g * (input - label) / prim.maximum((1.0 - input) * input, 1e-12),
     label=lambda g, out, input, label: g * (pd.bce_loss(input, label * 0.0 + 1.0) - pd.bce_loss(input, label * 0.0)),
+)
+# At a kink these take the side that Paddle takes.
+derivative(pd.leaky_relu, x=lambda g, out, x, negative_slope: prim.where(x < 0, g * negative_slope, g))
+derivative(pd.softshrink, x=lambda g, out, x, threshold: prim.where(prim.abs(x) > threshold, g, 0))
+derivative(
+    pd.soft_relu,
+    x=lambda g, out, x, threshold: prim.where((x >= -threshold) & (x < threshold), g * pd.sigmoid(x), 0),
+)
+derivative(pd.logit, x=lambda g, out, x, eps: prim.where((x < eps) | (x > 1 - eps), 0, g / (x * (1.0 - x))))
+
+
+def _unextreme(
+    g: Value, out: Value, x: Value, places: Value, updates: Value, include_self: bool, shares: bool, **_: bool
+) -> tuple[Value, Value]:
+    """The gradients of `x` and of `updates`."""
+
+    def per_place(flags: Value) -> Value:
+        return prim.scatter(pd.full_like(g, 0), places, prim.cast(flags, dtype=g.dtype), axis=0)
+
+    update_wins = prim.eq(updates, prim.take(out, places, axis=0))
+    is_untouched = prim.eq(per_place(prim.full(True, shape=places.shape, dtype=DType.bool)), 0)
+    own_ties = prim.eq(x, out)  # Paddle sets a share aside for it even if it is not included
+    own_wins = own_ties | is_untouched if include_self else is_untouched
+    if shares:
+        g = g / prim.maximum(per_place(update_wins) + prim.cast(own_ties, dtype=g.dtype), 1)
+    return prim.where(own_wins, g, 0), prim.where(update_wins, prim.take(g, places, axis=0), 0)
+
+
+def _divided_among_copies(g: Value, out: Value, rows: Value, edges: Value) -> Value:
+    ordered, _ = pd.argsort(edges)
+    copies = pd.searchsorted(ordered, edges, right=True) - pd.searchsorted(ordered, edges)
+    return g / prim.along(prim.convert(copies, g.dtype), 0, g.rank)
+
+
+derivative(once_per_edge, rows=_divided_among_copies)
+derivative(
+    put_extremes,
+    x=lambda g, out, **arguments: _unextreme(g, out, **arguments)[0],
+    updates=lambda g, out, **arguments: _unextreme(g, out, **arguments)[1],
 )
 # Quantisation-aware training takes rounding to have a slope of one.
 STRAIGHT_THROUGH = (

@@ -59,6 +59,16 @@ def repeated(x: Value, axis: int, times: Size) -> Value:
     return prim.reshape(copies, shape=prim.with_size(x.shape, axis, x.shape[axis] * times))
 
 
+def rising_abs(x: Value) -> Value:
+    """`abs`, with a slope of 1 at zero, where that has none."""
+    return prim.where(x < 0, -x, x)
+
+
+def round_to_even(x: Value) -> Value:
+    is_half = prim.eq(prim.floor(x) + 0.5, x)  # a GPU would fuse a subtraction with an unrounded product
+    return prim.where(is_half, prim.round(x * 0.5) * 2.0, prim.round(x))
+
+
 def widened(x: Value) -> Value:
     """Half precision is too coarse for intermediate results."""
     return prim.convert(x, DType.f32) if x.dtype is DType.f16 else x

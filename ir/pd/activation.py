@@ -65,7 +65,9 @@ def sigmoid(x: Value) -> Value:
 
 @composite
 def logsigmoid(x: Value) -> Value:
-    return prim.minimum(x, 0) - prim.log1p(prim.exp(-prim.abs(x)))
+    # Zero takes the same side in both terms. With `minimum` and `abs` it would have no slope in either.
+    is_negative = x < 0
+    return prim.where(is_negative, x, 0) - prim.log1p(prim.exp(prim.where(is_negative, x, -x)))
 
 
 @composite

@@ -13,6 +13,7 @@ from ._common import scalar, widened
 from ._stretching import aligned
 
 _LONGEST_CHAIN = 16
+LEAST_DIFFERENCE = 1e-8
 
 
 def _unary(name: str, body: Callable[[Value], Value]) -> OpDef[[Value], Value]:
@@ -132,7 +133,7 @@ def _power(x: Value, y: Value | Scalar) -> Value:
 @composite
 def equal(x: Value, y: Value) -> Value:
     """Paddle takes floats that are less than 1e-8 apart to be equal."""
-    return prim.eq(x, y) | (prim.abs(widened(x - y)) < 1e-8) if x.dtype in FLOATS else prim.eq(x, y)
+    return prim.eq(x, y) | (prim.abs(widened(x - y)) < LEAST_DIFFERENCE) if x.dtype in FLOATS else prim.eq(x, y)
 
 
 @composite

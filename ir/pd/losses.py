@@ -106,7 +106,7 @@ def rank_loss(label: Value, left: Value, right: Value) -> Value:
 def bpr_loss(x: Value, label: Value) -> Value:
     """How badly the labelled class outranks each of the others, on average."""
     last, classes = x.rank - 1, x.shape[-1]
-    label = checked(label, classes)
+    label = checked(prim.reshape(label, shape=(*x.shape[:-1], 1)), classes)
     terms = logsigmoid(take_along_axis(x, label, axis=last) - x)
     others = prim.where(prim.eq(positions(classes, last, x.rank, label.dtype), label), 0, terms)
     return -prim.reduce_sum(others, axes=(last,)) / (classes - 1)

@@ -12,7 +12,7 @@ from ..core import Value
 from ..errors import IrtoolError
 from ..opdef import Family, OpDef, composite
 from ..types import DType
-from ._common import positions
+from ._common import positions, round_to_even
 
 _Quantizer = Callable[[Value, Value, int, int], Value]
 
@@ -31,10 +31,7 @@ def _quantized(x: Value, scale: Value, bit_length: int, round_type: int) -> Valu
         return prim.round(factor * prim.clamp(x, -scale, scale))
     if round_type != 0:
         raise IrtoolError(f"round_type must be 0 or 1, not {round_type}")
-    level = factor * x
-    is_half = prim.eq(prim.floor(level) + 0.5, level)  # a GPU would fuse a subtraction with the unrounded product
-    even = prim.where(is_half, prim.round(level * 0.5) * 2.0, prim.round(level))
-    return prim.clamp(even, -top - 1, top)
+    return prim.clamp(round_to_even(factor * x), -top - 1, top)
 
 
 def _round_trip(x: Value, scale: Value, bit_length: int, round_type: int) -> Value:

@@ -50,7 +50,8 @@ def _whole(x: Value) -> Value:
 def _neighbours(place: Value, extent: Size) -> list[tuple[Value, Value]]:
     low = prim.floor(place)
     pairs = (low, 1.0 - (place - low)), (low + 1.0, place - low)
-    return [(index, prim.where((index >= 0.0) & (index < extent), share, 0.0)) for index, share in pairs]
+    is_near = place > -1.0  # at -1 itself pixel 0 has no share, and Paddle gives it no slope either
+    return [(index, prim.where(is_near & (index >= 0.0) & (index < extent), share, 0.0)) for index, share in pairs]
 
 
 def _check_pooling(x: Value, boxes: Value, pooled_height: int, pooled_width: int) -> None:
@@ -154,7 +155,8 @@ def roi_pool(
     u, width = divided(left, right, pooled_width, 2, pixels.width)
 
     def visit(most: Value, row: Value, column: Value, is_real: Value) -> Value:
-        return prim.where(is_real, prim.maximum(most, pixels.at(v + row, u + column)), most)
+        # In this order, the first of equal pixels keeps the gradient.
+        return prim.where(is_real, prim.maximum(pixels.at(v + row, u + column), most), most)
 
     lowest = prim.full(-math.inf, shape=(boxes.shape[0], pooled_height, pooled_width, x.shape[1]), dtype=x.dtype)
     return prim.move_axis(prim.where((rows > 0) & (width > 0), _over_grids(rows, width, lowest, visit), 0.0), -1, 1)

@@ -7,7 +7,7 @@ from ..core import Value
 from ..errors import IrtoolError
 from ..limits import unrolled
 from ..opdef import composite
-from ._common import channel_axis
+from ._common import channel_axis, rising_abs
 from ._places import flattened
 
 
@@ -30,7 +30,7 @@ def lrn(
 def renorm(x: Value, *, p: float, axis: int, max_norm: float) -> Value:
     """Shrink each slice along `axis` whose norm is above `max_norm`."""
     others = [each for each in range(x.rank) if each != prim.axis_of(axis, x.rank)]
-    norms = prim.pow(prim.reduce_sum(prim.pow(prim.abs(x), p), axes=others), 1 / p)
+    norms = prim.pow(prim.reduce_sum(prim.pow(rising_abs(x), p), axes=others), 1 / p)
     return x * prim.where(norms > max_norm, max_norm / norms, 1)
 
 

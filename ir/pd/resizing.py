@@ -15,6 +15,7 @@ from ..types import DType
 from ._common import check_rank, positions, repeated, spatial_axes, widened
 
 _CUBIC = -0.75
+CENTRED_ALWAYS = 2  # not a mode of Paddle's, but what 0 means in its linear and trilinear resizes in 3.3
 
 
 def _interpolation(method: str, ranks: Sequence[int]) -> OpDef[..., Value]:
@@ -27,7 +28,10 @@ def _interpolation(method: str, ranks: Sequence[int]) -> OpDef[..., Value]:
         align_corners: bool = True,
         align_mode: int = 1,
     ) -> Value:
-        """`size` sets the output's size and `scale` the step through the input. Either follows from the other."""
+        """`size` sets the output's size and `scale` the step through the input. Either follows from the other.
+
+        An `align_mode` of 0 or 2 samples at the centres of pixels. With 0, an output of one pixel takes the first.
+        """
         check_rank(x, x.rank if x.rank in ranks else ranks[0])
         axes = spatial_axes(data_format, x.rank)
         extents = [x.shape[axis] for axis in axes]
@@ -45,6 +49,8 @@ def _interpolation(method: str, ranks: Sequence[int]) -> OpDef[..., Value]:
                 y = repeated(y, axis, target // extent)
                 continue
             step = _step(extent, target, factor, align_corners)
+            if align_corners or align_mode != CENTRED_ALWAYS:
+                step = prim.where(_number(target, DType.i32) > 1, step, 0.0)
             if factor is not None and not align_corners:  # Paddle copies a tensor that keeps its size
                 kept = (prim.eq(_number(n, DType.i32), t) for n, t in zip(extents, targets))
                 step = prim.where(functools.reduce(prim.bit_and, kept), 1.0, step)
@@ -53,7 +59,9 @@ def _interpolation(method: str, ranks: Sequence[int]) -> OpDef[..., Value]:
             elif method == "bicubic":
                 y = _cubic(y, axis, _sources(target, step, centred=not align_corners))
             else:
-                y = _linear(y, axis, _sources(target, step, centred=not align_corners and align_mode == 0))
+                y = _linear(
+                    y, axis, _sources(target, step, centred=not align_corners and align_mode in (0, CENTRED_ALWAYS))
+                )
         return prim.convert(y, x.dtype)
 
     return OpDef(f"pd.{method}_interp", body, Family.COMPOSITE)
@@ -92,12 +100,8 @@ def _repeats(extent: Size, target: Size, factor: Value | None) -> bool:
 
 def _step(extent: Size, target: Size, factor: Value | None, align_corners: bool) -> Value:
     if align_corners:
-        step = _number(extent - 1) / (target - 1)
-    elif factor is None:
-        step = _number(extent) / target
-    else:
-        step = 1.0 / factor
-    return prim.where(_number(target, DType.i32) > 1, step, 0.0)
+        return _number(extent - 1) / (target - 1)
+    return _number(extent) / target if factor is None else 1.0 / factor
 
 
 def _sources(target: Size, step: Value, centred: bool) -> Value:

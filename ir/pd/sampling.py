@@ -10,7 +10,7 @@ from ..opdef import composite
 from ..prim import Ints
 from ..sizes import Size, product
 from ..types import DType, TensorType
-from ._common import check_choice, positions, widened
+from ._common import check_choice, positions, rising_abs, round_to_even, widened
 from ._places import flattened
 
 # An index that is safe to read, whether it is the one that was asked for, and its weight.
@@ -42,8 +42,11 @@ def affine_grid(input: Value, output_shape: Ints, *, align_corners: bool = True)
 def grid_sample(
     x: Value, grid: Value, *, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool = True
 ) -> Value:
-    """The last axis of `grid` holds positions in [-1, 1], for the last axis of `x` first."""
-    check_choice("mode", mode, "bilinear", "nearest")
+    """The last axis of `grid` holds positions in [-1, 1], for the last axis of `x` first.
+
+    Halfway between pixels, "nearest" takes the one further from 0, and "nearest_even" the even one, as Paddle 3.3 does.
+    """
+    check_choice("mode", mode, "bilinear", "nearest", "nearest_even")
     check_choice("padding_mode", padding_mode, "zeros", "border", "reflection")
     complaint, extents = f"cannot sample {x.type} at {grid.type}", x.shape[2:]
     if x.rank not in (4, 5) or grid.rank != x.rank:
@@ -54,7 +57,7 @@ def grid_sample(
     for axis, extent in enumerate(extents):
         unit = prim.slice(widened(grid), axis=grid.rank - 1, start=len(extents) - 1 - axis, size=1)
         source = _source(unit, extent, padding_mode, align_corners)
-        taps.append(_neighbours(source, extent) if mode == "bilinear" else [_nearest(source, extent, x.rank == 5)])
+        taps.append(_neighbours(source, extent) if mode == "bilinear" else [_nearest(source, extent, mode, x.rank)])
     pixels = flattened(prim.move_axis(widened(x), 1, -1), x.rank - 1)
     index_type = DType.i32 if sizes.at_least(2**31 - 1, product(pixels.shape)) else DType.i64
     terms = []
@@ -73,9 +76,12 @@ def _source(unit: Value, extent: Size, padding_mode: str, align_corners: bool) -
     source = (unit + 1.0) * 0.5 * span - margin
     if padding_mode == "reflection":
         period = sizes.maximum(2 * span, 1)
-        folded = prim.abs(source + margin) % period
-        source = prim.minimum(folded, period - folded) - margin
-    return source if padding_mode == "zeros" else prim.clamp(source, 0, extent - 1)
+        folded = rising_abs(source + margin) % period
+        source = prim.minimum(period - folded, folded) - margin
+    if padding_mode == "zeros":
+        return source
+    # A position on the edge keeps its gradient, as in Paddle. `clamp` would take it away.
+    return prim.where(source < 0, 0, prim.where(source > extent - 1, extent - 1, source))
 
 
 def _neighbours(source: Value, extent: Size) -> list[_Tap]:
@@ -83,10 +89,10 @@ def _neighbours(source: Value, extent: Size) -> list[_Tap]:
     return [_tap(low, low + 1.0 - source, extent), _tap(low + 1.0, source - low, extent)]
 
 
-def _nearest(source: Value, extent: Size, in_volume: bool) -> _Tap:
-    """In a volume, Paddle asks whether a position is inside before it rounds it."""
-    position = prim.round(source)
-    if in_volume:
+def _nearest(source: Value, extent: Size, mode: str, rank: int) -> _Tap:
+    """In a volume, Paddle 2 asks whether a position is inside before it rounds it."""
+    position = prim.round(source) if mode == "nearest" else round_to_even(source)
+    if mode == "nearest" and rank == 5:
         position = prim.where((source >= 0) & (source <= extent - 1), position, -1)
     return _tap(position, prim.full(1, shape=(), dtype=source.dtype), extent)
 

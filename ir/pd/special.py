@@ -47,6 +47,17 @@ def digamma(x: Value) -> Value:
     return prim.convert(prim.where(wide > 0, y, below), x.dtype)
 
 
+def trigamma(x: Value) -> Value:
+    """The slope of `digamma`, which is infinite at its poles."""
+    wide, z, angle = _reflected(x)
+    far = z + _SHIFT
+    series = _polynomial(1.0 / (far * far), [1.0, *_BERNOULLI]) / far
+    steps = functools.reduce(prim.add, (1.0 / ((z + step) * (z + step)) for step in range(_SHIFT)))
+    y = series + 0.5 / (far * far) + steps
+    ratio = math.pi / prim.sin(angle)
+    return prim.convert(prim.where(wide > 0, y, ratio * ratio - y), x.dtype)
+
+
 @composite
 def erfinv(x: Value) -> Value:
     """Winitzki's approximation, refined by Halley's method. Paddle makes it infinite from 1 on."""

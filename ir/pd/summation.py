@@ -27,6 +27,13 @@ def einsum(x: Sequence[Value], *, equation: str) -> Value:
     return prim.transpose(y, perm=[labels.index(label) for label in wanted])
 
 
+def in_letters(equation: str, ranks: Sequence[int]) -> str:
+    """The same equation with its result spelled out, and with letters for the axes that an ellipsis stands for."""
+    terms, wanted = _parse(equation, ranks)
+    unused = [letter for letter in string.ascii_letters if letter not in equation]
+    return f"{','.join(terms)}->{wanted}".translate(dict(zip(map(ord, string.digits), unused)))
+
+
 def _parse(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
     """The labels of each operand and of the result, with a digit for each axis that an ellipsis stands for."""
     left, arrow, right = equation.replace(" ", "").partition("->")

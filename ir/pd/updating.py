@@ -10,6 +10,7 @@ from ..prim import Int, Ints
 from ..sizes import Size
 from ..types import DType, Scalar
 from ._common import check_choice, if_equal, positions
+from ._extremes import once_per_edge, put_extremes
 from ._places import checked, coordinates, flattened, places_along, places_at
 from ._slicing import Span, assigned_span
 from .elementwise import divide
@@ -161,11 +162,9 @@ def _combined(x: Value, places: Value, updates: Value, reduce: str, include_self
 
     if reduce == "assign":
         return put(x, updates, "set")
-    if reduce in ("amax", "amin"):  # in sorted order, the extreme is the update that comes last
-        order = prim.sort_order(updates, axis=0, count=updates.numel, descending=reduce == "amin")
-        places, updates = (prim.take(each, order, axis=0, checked=False) for each in (places, updates))
-        extremes = put(x, updates, "set")
-        return (prim.maximum if reduce == "amax" else prim.minimum)(extremes, x) if include_self else extremes
+    if reduce in ("amax", "amin", "max", "min"):  # as with the reductions of these names, the first two share ties
+        largest, shares = reduce in ("amax", "max"), reduce in ("amax", "amin")
+        return put_extremes(x, places, updates, largest=largest, include_self=include_self, shares=shares)
     combine, identity = ("add", 0) if reduce in ("add", "mean") else ("mul", 1)
     total = put(x if include_self else put(x, identity, "set"), updates, combine)
     if reduce != "mean":
@@ -186,11 +185,14 @@ def send_u_recv(x: Value, src_index: Value, dst_index: Value, out_size: Int = 0,
     """Send a row along each edge of a graph and pool what arrives. Without `out_size` the nodes stay the same."""
     count = sizes.maximum(prim.size_of(out_size), 0)
     sent = prim.take(x, flattened(src_index), axis=0)
+    if reduce_op in ("MAX", "MIN"):
+        sources, targets = (prim.convert(flattened(each), DType.i64) for each in (src_index, dst_index))
+        sent = once_per_edge(sent, targets * x.shape[0] + sources)
     return _pooled_rows(sent, flattened(dst_index), if_equal(count, 0, x.shape[0], count), reduce_op)
 
 
 def _pooled_rows(rows: Value, targets: Value, count: Size, pooling: str) -> Value:
-    reductions = {"SUM": "add", "MEAN": "mean", "MAX": "amax", "MIN": "amin"}
+    reductions = {"SUM": "add", "MEAN": "mean", "MAX": "max", "MIN": "min"}
     check_choice("the pooling", pooling, *reductions)
     width = sizes.product(rows.shape[1:])
     places = prim.along(checked(targets, count), 0, 2) * width + positions(width, 1, 2, DType.i64)

@@ -7,6 +7,8 @@ from ...ir import pd, prim
 from ...ir.core import OPS, Value
 from ...ir.errors import IrtoolError
 from ...ir.opdef import OpDef, as_tuple
+from ...ir.pd._common import round_to_even
+from ...ir.pd.resizing import CENTRED_ALWAYS
 from ...ir.types import FLOATS, DType
 from ..legacy.regions import select
 from ..legacy.rules.arrays import as_tensor, element_of, length_of, with_element
@@ -175,13 +177,45 @@ def reduction(op: PirOp) -> Sequence[Any]:
 
 
 @_importer("round")
-def round_to_even(op: PirOp) -> Sequence[Any]:
+def rounding(op: PirOp) -> Sequence[Any]:
     """Paddle 3 rounds halves to the even neighbour."""
     x, unit = op.take("x"), 10.0 ** op.take("decimals", 0)
     if x.dtype not in FLOATS:
         return [x]
-    x = x * unit
-    return [prim.where(prim.eq(prim.floor(x) + 0.5, x), prim.round(x * 0.5) * 2.0, prim.round(x)) / unit]
+    return [round_to_even(x * unit) / unit]
+
+
+@_importer("grid_sample")
+def grid_sample(op: PirOp) -> Sequence[Any]:
+    mode = op.take("mode", "bilinear")
+    return op.build(mode="nearest_even" if mode == "nearest" else mode)
+
+
+@_importer("digamma")
+def digamma(op: PirOp) -> Sequence[Any]:
+    """Paddle 3 gives the limit at zero, from the side of its sign."""
+    x = op.take("x")
+    return [prim.where(prim.eq(x, 0), -1.0 / x, pd.digamma(x))]
+
+
+@_importer("hardshrink")
+def hardshrink(op: PirOp) -> Sequence[Any]:
+    """Paddle 3 keeps what is exactly at the threshold."""
+    x = op.take("x")
+    return [prim.where(prim.abs(x) < op.take("threshold", 0.5), 0, x)]
+
+
+@_importer("quantize_linear", "dequantize_linear")
+def quantizer(op: PirOp) -> Sequence[Any]:
+    """Paddle 3 takes the levels from qmin and qmax, whatever bit_length says."""
+    bit_length = op.take("bit_length", 8)
+    if op.name == "dequantize_linear":
+        op.ignore("round_type")
+    lowest, highest = op.take("qmin", -(2 ** (bit_length - 1))), op.take("qmax", 2 ** (bit_length - 1) - 1)
+    bit_length = highest.bit_length() + 1
+    if (lowest, highest) != (-(2 ** (bit_length - 1)), 2 ** (bit_length - 1) - 1):
+        raise IrtoolError(f"the levels from qmin={lowest} to qmax={highest} are not those of a signed integer")
+    return op.build(bit_length=bit_length)
 
 
 @_importer("equal", "not_equal")
@@ -240,6 +274,9 @@ def interpolate(op: PirOp) -> Sequence[Any]:
         if method == "nearest" and not op.arguments["align_corners"]:
             op.ignore("x", "data_format", "align_corners", "align_mode")
             return [_nearest(x, first, size, scale)]
+    has_no_lone_pixel = size is not None and is_literal(size) and min(size) > 1
+    if method in ("linear", "trilinear") and op.arguments.get("align_mode") == 0 and not has_no_lone_pixel:
+        op.arguments["align_mode"] = CENTRED_ALWAYS
     return op.build(OPS[f"pd.{method}_interp"], size=size, scale=scale)
 
 

@@ -69,7 +69,8 @@ _UNCHANGED_IF: dict[OpDef[..., Any], Callable[[Mapping[str, Any]], bool]] = {
     **dict.fromkeys((pd.set_value, pd.set_value_with_tensor), lambda given: _goes_forwards(given["steps"])),
     pd.strided_slice: lambda given: _goes_forwards(given["strides"]),
     pd.sigmoid_cross_entropy_with_logits: lambda given: given["pos_weight"] is None,
-    pd.grid_sample: lambda given: given["x"].rank == 4 or given["mode"] != "nearest",
+    **dict.fromkeys((pd.digamma, pd.hardshrink), lambda given: False),
+    pd.grid_sample: lambda given: given["mode"] != "nearest",
     pd.trace: lambda given: not given["offset"] or given["axis1"] % given["x"].rank < given["axis2"] % given["x"].rank,
 }
 

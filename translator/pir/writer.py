@@ -6,16 +6,19 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ...ir import pd
+from ...ir import pd, sizes
 from ...ir.builtin import IF, PARAMETER, WHILE, YIELD
-from ...ir.core import Block, Op, Value
+from ...ir.core import Block, Op, Value, leaves
 from ...ir.opdef import OpDef
+from ...ir.pd._common import spatial_axes
+from ...ir.pd.summation import in_letters
 from ...ir.program import Program
 from ...ir.types import DType, TensorType
 from ..writers.conventions import arguments_of, outputs_of
 from ..writers.lowering import lower
-from ..writers.parameters import flexible, is_literal
+from ..writers.parameters import flexible, is_literal, is_nan
 from ..writers.weights import stored_types
+from .empties import pad_empty_yields
 from .encoding import Json, declared_shape, encode_attribute, encode_type
 from .signatures import RENAMED, SIGNATURES, UNLIKE, means_the_same
 
@@ -26,23 +29,29 @@ _INDEX_OUTPUTS = {"arg_max": DType.i64, "medians": DType.i64, "dst_count": DType
 
 # Written as what they mean, since Paddle's own kernels fail on some arguments, or round in another order.
 _SPELLED_OUT = re.compile(
-    r"batch_norm_|crop|logspace|nanmedian|share_data|fake_\w+|\w*quantize_linear|moving_average_abs_max_scale"
+    r"batch_norm_|crop|full_batch_size_like|logspace|nanmedian|share_data|"
+    r"fake_\w+|\w*quantize_linear|moving_average_abs_max_scale"
 )
 
 
-def _has_even_ellipses(op: Op) -> bool:
-    """Paddle 3 reads stray memory if "..." stands for more axes in one operand than in another."""
-    terms = op["equation"].replace(" ", "").partition("->")[0].split(",")
-    return len({x.rank - len(term) for x, term in zip(op["x"], terms) if "..." in term}) <= 1
+def _has_no_centred_lone_pixel(op: Op) -> bool:
+    """Releases differ on an output of one pixel."""
+    extents = [op.result.shape[axis] for axis in spatial_axes(op["data_format"], op.result.rank)]
+    return bool(op["align_corners"]) or op["align_mode"] != 0 or all(sizes.at_least(each, 2) for each in extents)
 
 
 _CONDITIONS: dict[OpDef[..., Any], Callable[[Op], bool]] = {
     pd.unique: lambda op: bool(op["is_sorted"]),
     pd.strided_slice: lambda op: not op["decrease_axis"],
-    pd.einsum: _has_even_ellipses,
+    # It gives an empty result the shape that it would have along axis 0.
+    pd.gather: lambda op: op["axis"] == 0 or sizes.at_least(op.result.numel, 1),
+    pd.linear_interp: _has_no_centred_lone_pixel,
+    pd.trilinear_interp: _has_no_centred_lone_pixel,
 }
 _IMPLIED: dict[OpDef[..., Any], Callable[[Op], dict[str, Any]]] = {
     pd.arange: lambda op: {"dtype": op.result.dtype},
+    # Paddle 3 reads stray memory for an ellipsis.
+    pd.einsum: lambda op: {"equation": in_letters(op["equation"], [x.rank for x in op["x"]])},
     pd.norm: lambda op: {"is_test": True},
     pd.assert_: lambda op: {"data": (), "message": None},
 }
@@ -51,6 +60,7 @@ _IMPLIED: dict[OpDef[..., Any], Callable[[Op], dict[str, Any]]] = {
 def write_pir(program: Program) -> tuple[bytes, Program]:
     """The bytes of the .json, and the program as it was written, whose weights go with them."""
     program = lower(program, _has_twin, "Paddle 3")
+    pad_empty_yields(program)
     document = {
         "base_code": {"magic": "pir", "trainable": True, "version": _VERSION},
         "program": {"regions": [_Writer().program(program)]},
@@ -62,6 +72,8 @@ def _has_twin(op: Op) -> bool:
     name = op.name.removeprefix("pd.")
     if name not in SIGNATURES or name in UNLIKE or _SPELLED_OUT.fullmatch(name):
         return False
+    if any(map(is_nan, leaves(tuple(op.arguments.values())))):
+        return False  # Paddle writes a NaN into its JSON, but cannot read one
     if not means_the_same(op.definition, op.arguments) or not _CONDITIONS.get(op.definition, lambda op: True)(op):
         return False
     signature = SIGNATURES[name]

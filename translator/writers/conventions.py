@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 from ...ir import pd
 from ...ir.core import Op, Value, leaves
 from ...ir.opdef import OpDef
+from ...ir.pd.resizing import CENTRED_ALWAYS
 from ...ir.types import DType
 from .parameters import is_literal
 
@@ -79,6 +80,8 @@ def arguments_of(op: Op) -> dict[str, Any]:
 def _is_plain_resize(op: Op) -> bool:
     """Newer releases multiply by the scale in float64, which agrees with float32 only for short fractions."""
     scale = op["scale"] or ()
+    if op["align_mode"] == CENTRED_ALWAYS:
+        return False
     return is_literal(scale) and not (scale and op["size"]) and all((n * 64.0).is_integer() for n in scale)
 
 
@@ -88,6 +91,7 @@ _CONDITIONS: dict[OpDef[..., Any], Callable[[Op], bool]] = {
     pd.full: lambda op: is_literal(op["value"]) and not is_long(op["value"], op["dtype"]),
     pd.full_like: lambda op: is_literal(op["value"]) and not is_long(op["value"], op.result.dtype),
     pd.rnn: lambda op: isinstance(op["x"].shape[2], int) and isinstance(op["weight_list"][1].shape[1], int),
+    pd.grid_sample: lambda op: op["mode"] != "nearest_even",
     pd.assert_: lambda op: op["cond"].numel == 1,
     pd.cross_entropy_with_softmax: lambda op: op["label"].rank == op["input"].rank,
     pd.arange: lambda op: all(x.dtype is op.result.dtype for x in op.operands),

@@ -64,11 +64,11 @@ class Measures:
     def _build(self, size: Size) -> Value:
         if isinstance(size, int):
             if abs(size) > 2**53:
-                return _add(pd.assign_value, shape=(1,), dtype=DType.i64, values=(size,))
-            return _add(pd.full, (1,), size, dtype=DType.i64)
+                return add_typed(pd.assign_value, shape=(1,), dtype=DType.i64, values=(size,))
+            return add_typed(pd.full, (1,), size, dtype=DType.i64)
         if size in self._axes:
             x, axis = self._axes[size]
-            return _element(_add(pd.shape, x, type=TensorType(DType.i32, (x.rank,))), axis)
+            return _element(add_typed(pd.shape, x, type=TensorType(DType.i32, (x.rank,))), axis)
         if size in self._elements:
             return _element(*self._elements[size])
         if size in self.aliases:
@@ -77,34 +77,34 @@ class Measures:
             right = call.right
             if call.operator in ("//", "%") and not sizes.at_least(right, 1) and isinstance(right, Expr):
                 right = right + 1 - sizes.minimum(sizes.maximum(right, -right), 1)  # an empty tensor divides by zero
-            return _add(_OPERATORS[call.operator], self[call.left], self[right])
+            return add_typed(_OPERATORS[call.operator], self[call.left], self[right])
         if size.atom is not None:
             raise IrtoolError(f"no tensor tells the size {size}")
-        return functools.reduce(functools.partial(_add, pd.add), (self._term(*term) for term in size.terms))
+        return functools.reduce(functools.partial(add_typed, pd.add), (self._term(*term) for term in size.terms))
 
     def _term(self, coefficient: int, atoms: Iterable[sizes.Atom]) -> Value:
         factors: list[Size] = [*map(sizes.from_atom, atoms)]
         factors += [coefficient] if coefficient != 1 or not factors else []
-        return functools.reduce(functools.partial(_add, pd.multiply), (self[factor] for factor in factors))
+        return functools.reduce(functools.partial(add_typed, pd.multiply), (self[factor] for factor in factors))
 
 
 def cast(x: Value, dtype: DType) -> Value:
-    return x if x.dtype is dtype else _add(pd.cast, x, dtype=dtype, type=TensorType(dtype, x.shape))
+    return x if x.dtype is dtype else add_typed(pd.cast, x, dtype=dtype, type=TensorType(dtype, x.shape))
 
 
 def holds(left: Value, relation: str, right: Value) -> Value:
-    return _add(pd.equal if relation == "==" else pd.greater_equal, left, right, type=TensorType(DType.bool, (1,)))
+    return add_typed(pd.equal if relation == "==" else pd.greater_equal, left, right, type=TensorType(DType.bool, (1,)))
 
 
 def _element(x: Value, place: int) -> Value:
     if x.rank != 1:
-        x = _add(pd.reshape, x, (-1,), type=TensorType(x.dtype, (x.numel,)))
+        x = add_typed(pd.reshape, x, (-1,), type=TensorType(x.dtype, (x.numel,)))
     if x.shape != (1,):
-        x = _add(pd.slice, x, (place,), (place + 1,), axes=(0,), type=TensorType(x.dtype, (1,)))
+        x = add_typed(pd.slice, x, (place,), (place + 1,), axes=(0,), type=TensorType(x.dtype, (1,)))
     return cast(x, DType.i64)
 
 
-def _add(definition: OpDef[..., Any], *args: Any, type: TensorType | None = None, **kwargs: Any) -> Value:
+def add_typed(definition: OpDef[..., Any], *args: Any, type: TensorType | None = None, **kwargs: Any) -> Value:
     """Every format has these ops, and their types need no inferring."""
     return (
         current_builder().add(definition, definition.bind(args, kwargs), [type or TensorType(DType.i64, (1,))]).result

@@ -1,6 +1,7 @@
 """Which parameters of a `pd` op are attributes that may also be tensors, as its annotations tell."""
 
 import functools
+import math
 import typing
 from collections.abc import Mapping
 from typing import Any
@@ -23,6 +24,10 @@ def hints_of(definition: OpDef[..., Any]) -> dict[str, Any]:
 def flexible(definition: OpDef[..., Any]) -> dict[str, str]:
     """The kind of each such parameter: "ints", "int" or "scalar"."""
     return {name: kind for name, hint in hints_of(definition).items() for each, kind in _KINDS if hint == each}
+
+
+def is_nan(leaf: Any) -> bool:
+    return isinstance(leaf, float) and math.isnan(leaf)
 
 
 def is_literal(argument: Any) -> bool:

@@ -8,15 +8,17 @@ from ...ir import pd, prim, sizes
 from ...ir.builtin import SCAN, while_loop
 from ...ir.core import Block, Op, Value, map_arguments
 from ...ir.opdef import OpDef
+from ...ir.pd.elementwise import LEAST_DIFFERENCE
+from ...ir.prim import Int
 from ...ir.rebuild import replay
 from ...ir.sizes import Expr, Size, product
 from ...ir.types import FLOATS, DType, Scalar, TensorType
 from . import windows
 from .conventions import is_long
-from .parameters import is_literal
+from .parameters import is_literal, is_nan
 
 _HIGHEST_RANK = 6
-_WIDER = {DType.bool: DType.i32, DType.u8: DType.i32, DType.i8: DType.i32, DType.i16: DType.i32, DType.f16: DType.f32}
+WIDER = {DType.bool: DType.i32, DType.u8: DType.i32, DType.i8: DType.i32, DType.i16: DType.i32, DType.f16: DType.f32}
 _BITWISE = (prim.bit_not, prim.bit_and, prim.bit_or, prim.bit_xor)
 _MASKS = ("condition", "keep")
 _OF_ANY_DTYPE = (prim.cast, prim.reshape, *_BITWISE)
@@ -29,7 +31,7 @@ def rewriter(op: Op) -> Callable[..., Any] | None:
     if op.definition not in _RULES:
         return None
     data = [value for value in op.operands if all(value is not op.arguments.get(name) for name in _MASKS)]
-    is_narrow = any(value.dtype in _WIDER for value in data or op.results)
+    is_narrow = any(value.dtype in WIDER for value in data or op.results)
     if is_narrow and op.name.startswith("prim.") and op.definition not in _OF_ANY_DTYPE:
         return functools.partial(_in_wider_dtype, op)
     return _RULES[op.definition]
@@ -38,8 +40,8 @@ def rewriter(op: Op) -> Callable[..., Any] | None:
 def _in_wider_dtype(op: Op, **arguments: Any) -> Value:
     def widened(leaf: Any) -> Any:
         if isinstance(leaf, Value):
-            return prim.convert(leaf, _WIDER.get(leaf.dtype, leaf.dtype))
-        return _WIDER.get(leaf, leaf) if isinstance(leaf, DType) else leaf
+            return prim.convert(leaf, WIDER.get(leaf.dtype, leaf.dtype))
+        return WIDER.get(leaf, leaf) if isinstance(leaf, DType) else leaf
 
     kept = {name: arguments.pop(name) for name in _MASKS if name in arguments}
     if op.definition is prim.full:
@@ -52,13 +54,16 @@ def _full(value: Scalar, shape: Sequence[Size], dtype: DType) -> Value:
         one = pd.full([1], value, dtype=dtype)
     elif is_long(value := dtype.convert(value), dtype):
         one = pd.assign_value(shape=[1], dtype=dtype, values=[value])
+    elif is_nan(value):
+        zero = pd.full([1], 0, dtype=dtype)
+        one = pd.divide(zero, zero)
     else:
         return pd.full(shape, value, dtype=dtype)
     return prim.broadcast(prim.reshape(one, shape=[1] * len(shape)), shape=shape)
 
 
 def _constant(values: Sequence[Scalar], shape: Sequence[Size], dtype: DType) -> Value:
-    if values and is_literal(values) and dtype is not DType.f64:
+    if values and is_literal(values) and dtype is not DType.f64 and not any(map(is_nan, values)):
         return pd.assign_value(
             shape=[prim.static(n, "a size") for n in shape], dtype=dtype, values=[*map(dtype.convert, values)]
         )
@@ -132,6 +137,12 @@ def _take(x: Value, index: Value, axis: int, checked: bool) -> Value:
     return prim.reshape(taken, shape=(*x.shape[:axis], *index.shape, *x.shape[axis + 1 :]))
 
 
+def _gather_rows(x: Value, index: Value, axis: Int) -> Value:
+    axis = prim.axis_of(axis, x.rank)
+    rows = pd.gather(prim.move_axis(x, axis, 0), index, 0)
+    return prim.move_axis(rows, 0, axis) if index.rank else rows
+
+
 def _scatter(x: Value, index: Value, updates: Value, axis: int, combine: str) -> Value:
     count, rows = index.numel, prim.move_axis(x, axis, 0)
     new = prim.move_axis(prim.reshape(updates, shape=prim.with_size(x.shape, axis, count)), axis, 0)
@@ -149,6 +160,16 @@ def _scatter(x: Value, index: Value, updates: Value, axis: int, combine: str) ->
         index = prim.broadcast(prim.along(index, 0, new.rank), shape=new.shape)
         rows = pd.put_along_axis(rows, index, new, axis=0, reduce="mul")
     return prim.move_axis(rows, 0, axis)
+
+
+def _put_row(x: Value, row: Value, index: Size) -> Value:
+    length, row = x.shape[0], prim.reshape(row, shape=(1, *row.shape))
+    if index == length:
+        return pd.concat([x, row])
+    following = sizes.minimum(index + 1, length)
+    before = prim.slice(x, axis=0, start=0, size=index)
+    after = prim.slice(x, axis=0, start=following, size=length - following)
+    return pd.concat([before, row, after])
 
 
 def _onto_zeros(combine: str, index: Value, updates: Value, axis: int, size: Size) -> Value:
@@ -182,6 +203,12 @@ def _binary(build: Callable[[Value, Value], Value]) -> Callable[..., Value]:
 def _equal(x: Value, y: Value) -> Value:
     """Paddle's own takes floats that are merely close to be equal."""
     return pd.logical_and(pd.less_equal(x, y), pd.less_equal(y, x)) if x.dtype in FLOATS else pd.equal(x, y)
+
+
+def _nearly_equal(x: Value, y: Value) -> Value:
+    """`pd.equal` of floats, in ops that broadcast any size that turns out to be 1."""
+    distance = pd.abs(pd.cast(pd.subtract(x, y), dtype=WIDER.get(x.dtype, x.dtype)))
+    return pd.logical_or(_equal(x, y), pd.less_than(distance, pd.full((), LEAST_DIFFERENCE, dtype=distance.dtype)))
 
 
 def _round(x: Value) -> Value:
@@ -264,6 +291,7 @@ _RULES: dict[OpDef[..., Any], Callable[..., Any]] = {
     prim.concat: lambda xs, axis: pd.concat(xs, axis),
     prim.take: _take,
     prim.scatter: _scatter,
+    prim.put_row: _put_row,
     prim.scatter_sum: functools.partial(_onto_zeros, "add"),
     prim.scatter_max: functools.partial(_onto_zeros, "max"),
     prim.reduce_sum: functools.partial(_reduce, pd.sum, lambda dtype: 0),
@@ -283,6 +311,9 @@ _RULES: dict[OpDef[..., Any], Callable[..., Any]] = {
         else pd.topk(x, count, axis=axis, largest=descending, sorted=method == "topk")
     )[1],
     pd.running_extreme_places: lambda x, axis, largest: (pd.cummax if largest else pd.cummin)(x, axis=axis)[1],
+    pd.gather: _gather_rows,
+    pd.equal: _nearly_equal,
+    pd.not_equal: lambda x, y: pd.logical_not(pd.equal(x, y)),
     pd.assert_: _assert_all,
     pd.group_rows: _group_rows,
 }

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ...ir import pd
+from ...ir import pd, sizes
 from ...ir.core import Op
 from ...ir.opdef import OpDef
 from ...ir.types import DType
@@ -153,6 +153,8 @@ def _is_float32(op: Op, *names: str) -> bool:
 _CONDITIONS: dict[OpDef[..., Any], Callable[[Op], bool]] = {
     pd.assign_value: lambda op: op["dtype"] in (DType.bool, DType.i32, DType.i64, DType.f32),
     pd.batch_norm: lambda op: op["scale"] is not None and op["bias"] is not None,
+    pd.strided_slice: lambda op: sizes.at_least(op.result.numel, 1),  # or Paddle may read outside the range
+    pd.heaviside: lambda op: op["x"].rank >= op["y"].rank,  # or Paddle swaps them
     pd.flatten: lambda op: op["x"].dtype is not DType.bool,
     pd.unique: lambda op: bool(op["is_sorted"]),
     pd.scale: lambda op: _is_float32(op, "scale", "bias"),

@@ -22,4 +22,4 @@ def weight_chunks(program: Program) -> Iterator[bytes]:
     for name, type in stored_types(program).items():
         header = TensorDesc(data_type=dtype_code(type.dtype), dims=type.shape).SerializeToString()
         yield struct.pack("<IQII", 0, 0, 0, len(header)) + header
-        yield program.weights.checked(name, type).tobytes()
+        yield program.weights.checked(name, type).ravel().view("uint8").data

@@ -1,7 +1,9 @@
 """Matrix products, diagonals and linear systems."""
 
 from ....ir import pd
+from ....ir.core import Value
 from ....ir.errors import IrtoolError
+from ....ir.sizes import product
 from ....ir.types import DType
 from ..legacy_op import LegacyOp, Outputs, rename, rule
 
@@ -72,11 +74,20 @@ def matmul(op: LegacyOp) -> Outputs:
     # Unlike matmul_v2, this op makes a vector a matrix before it transposes it, and drops that axis only if it is 1.
     is_column, is_row = x.rank == 1 and transpose_x, y.rank == 1 and transpose_y
     x, y = pd.unsqueeze(x, [0]) if is_column else x, pd.unsqueeze(y, [1]) if is_row else y
-    result = pd.matmul(x, y, transpose_x=transpose_x, transpose_y=transpose_y)
+    result = pd.matmul(x, _batched_like(y, x), transpose_x=transpose_x, transpose_y=transpose_y)
     if added := [-2 if y.rank > 1 else -1] * is_column + [-1] * is_row:
         result = pd.squeeze(result, added)
     alpha = op.attr("alpha", 1.0)
     return {"Out": result if alpha == 1 else pd.scale(result, alpha)}
+
+
+def _batched_like(y: Value, x: Value) -> Value:
+    """The old op pairs the matrices of two batches in order, and shapes the result after `x`. It does not broadcast."""
+    own, wanted = y.shape[:-2], x.shape[:-2]
+    counts = product(own), product(wanted)
+    if not own or not wanted or own == wanted or (counts[0] != counts[1] and (len(own) == len(wanted) or 1 in counts)):
+        return y
+    return pd.reshape(y, (*wanted, *y.shape[-2:]))
 
 
 @rule("mul")

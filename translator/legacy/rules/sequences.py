@@ -3,6 +3,7 @@
 from ....ir import pd
 from ....ir.core import Value
 from ....ir.errors import IrtoolError
+from ....ir.pd._undivided import without_lod
 from ....ir.types import DType
 from ..legacy_op import LegacyOp, Outputs, rule
 from ..variables import LodTensor
@@ -46,7 +47,7 @@ def lod_reset(op: LegacyOp) -> Outputs:
         *outer, offsets = op.tensor("Y").levels
     else:
         outer = list(x.levels) if append else []
-        offsets = y or pd.assign_value(shape=[len(listed)], dtype=DType.i64, values=listed)
+        offsets = without_lod(y) if y else pd.assign_value(shape=[len(listed)], dtype=DType.i64, values=listed)
     return {"Out": LodTensor(x.data, (*outer, pd.lod_reset(x.data, offsets)))}
 
 
@@ -97,7 +98,7 @@ def sequence_expand(op: LegacyOp) -> Outputs:
     copies = _but_first(inner[0]) if inner else y.data
     if op.tensor("X").levels:
         return {"Out": divided(*pd.sequence_expand(op["X"], only_lod(op, "X"), copies, offsets))}
-    return {"Out": pd.sequence_expand_as(op["X"], copies, offsets)}
+    return {"Out": pd.sequence_expand_as(without_lod(op["X"]), copies, offsets)}
 
 
 @rule("sequence_expand_as")

@@ -4,6 +4,7 @@ from ....ir import pd
 from ....ir.builtin import scan
 from ....ir.core import Value
 from ....ir.errors import IrtoolError
+from ....ir.pd._undivided import without_lod
 from ..legacy_op import LegacyOp, Outputs, rename, rule
 from ..stacks import Stack
 from ..variables import LodTensor, StackedArray
@@ -50,17 +51,19 @@ def array_to_lod_tensor(op: LegacyOp) -> Outputs:
     return {"Out": divided(*pd.array_to_lod_tensor(array.data.trimmed(but=0), op["RankTable"]))}
 
 
-def _offsets(op: LegacyOp) -> Value | None:
-    return only_lod(op, "X") if op.tensor("X").levels else None
+def _rows_and_offsets(op: LegacyOp) -> tuple[Value, Value | None]:
+    return (op["X"], only_lod(op, "X")) if op.tensor("X").levels else (without_lod(op["X"]), None)
 
 
 @rule("reorder_lod_tensor_by_rank")
 def reorder_lod_tensor_by_rank(op: LegacyOp) -> Outputs:
-    rows, *levels = pd.reorder_lod_tensor_by_rank(op["X"], op["RankTable"], _offsets(op))
+    x, offsets = _rows_and_offsets(op)
+    rows, *levels = pd.reorder_lod_tensor_by_rank(x, op["RankTable"], offsets)
     return {"Out": LodTensor(rows, tuple(levels))}
 
 
 @rule("shrink_rnn_memory")
 def shrink_rnn_memory(op: LegacyOp) -> Outputs:
-    rows, *levels = pd.shrink_rnn_memory(op["X"], op["RankTable"], op["I"], _offsets(op))
+    x, offsets = _rows_and_offsets(op)
+    rows, *levels = pd.shrink_rnn_memory(x, op["RankTable"], op["I"], offsets)
     return {"Out": LodTensor(rows, tuple(levels))}
