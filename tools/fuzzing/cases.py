@@ -12,6 +12,7 @@ Array = np.ndarray[Any, Any]
 FLOATS = ("float32", "float64")
 NUMBERS = (*FLOATS, "int64", "int32")
 DTYPE_CODES = {"bool": 0, "int32": 2, "int64": 3, "float32": 5, "float64": 6}
+_ROUND = (*(halves / 2 for halves in range(-8, 9)), 0, 0, 0, 1, -1, 6)
 
 
 @attrs.frozen
@@ -29,8 +30,16 @@ def fixed(array: Array) -> Tensor:
 
 
 @attrs.frozen
+class Known:
+    """A row of docs/differences.md. `instead` is the right value of some outputs, or a case that Paddle gets right."""
+
+    name: str
+    instead: "dict[str, Array] | Case"
+
+
+@attrs.frozen
 class Case:
-    """One legacy op. `known` is the reason, if any, why irtool may differ from Paddle on it by design."""
+    """One legacy op. It is `known` if Paddle's results may be wrong for it."""
 
     type: str
     tensors: dict[str, Tensor]
@@ -38,19 +47,31 @@ class Case:
     outputs: dict[str, list[str]]
     fetches: list[str]
     attributes: dict[str, Any]
-    known: str = ""
+    known: Known | None = None
 
-    def unless(self, condition: object, reason: str) -> "Case":
-        return attrs.evolve(self, known=reason) if condition else self
+    def unless(self, condition: object, name: str, instead: "Callable[[], dict[str, Array] | Case]") -> "Case":
+        return attrs.evolve(self, known=Known(name, instead())) if condition else self
+
+    def changed(self, name: str, array: Array) -> "Case":
+        """The same case with another value for one input."""
+        return attrs.evolve(self, tensors=self.tensors | {name: attrs.evolve(self.tensors[name], array=array)})
+
+    @property
+    def fed(self) -> dict[str, Tensor]:
+        return {name: tensor for name, tensor in self.tensors.items() if not tensor.is_constant}
 
 
 class Draw:
-    """Hypothesis makes every choice, but the elements of a tensor come from a seed, which is much faster."""
+    """Hypothesis makes every choice, but the elements of a tensor come from a seed, which is much faster.
 
-    def __init__(self, type: str, data: strategies.DataObject) -> None:
-        self.type, self._data = type, data
+    Half of the cases are round: their numbers are halves, so that they meet zero, thresholds and each other.
+    """
+
+    def __init__(self, type: str, data: strategies.DataObject, for_gradients: bool = False) -> None:
+        self.type, self._data, self.for_gradients = type, data, for_gradients
         self.rng = np.random.default_rng(self.integer(0, 2**32))
         self.allows_empty = self.rng.random() < 0.1
+        self.is_round = self.rng.random() < 0.5
 
     def integer(self, low: int, high: int) -> int:
         hypothesis.assume(low <= high)
@@ -66,7 +87,9 @@ class Draw:
         return self._data.draw(strategies.booleans())
 
     def number(self, low: float, high: float) -> float:
-        return low + (high - low) * self.integer(0, 40) / 40
+        number = low + (high - low) * self.integer(0, 40) / 40
+        nearest_half = round(number * 2) / 2
+        return nearest_half if self.is_round and low <= nearest_half <= high else number
 
     def some(self, **options: Any) -> dict[str, Any]:
         """Leaves some of them out, to try their defaults."""
@@ -87,7 +110,8 @@ class Draw:
         return [int(axis) - rank * self.flag() for axis in chosen]
 
     def real(self, *shape: int, dtype: str = "float32") -> Array:
-        return np.asarray(self.rng.standard_normal(shape), dtype)
+        numbers = self.rng.standard_normal(shape)
+        return np.asarray(np.round(numbers * 2) / 2 + 0.0 if self.is_round else numbers, dtype)
 
     def unit(self, *shape: int, dtype: str = "float32") -> Array:
         return np.asarray(self.rng.uniform(0.02, 0.98, shape), dtype)
@@ -97,12 +121,13 @@ class Draw:
         return np.asarray(self.rng.integers(low, high, shape), dtype or self.pick("int64", "int32"))
 
     def values(self, shape: Sequence[int], *dtypes: str) -> Array:
-        """Of one of `dtypes`. Floats are smooth, or on a grid so that they meet thresholds and each other."""
-        dtype = self.pick(*dtypes or FLOATS)
+        """Of one of `dtypes`. Round floats reach 6, where relu6 bends, and many are zero."""
+        floats = [dtype for dtype in dtypes if dtype in FLOATS and self.for_gradients]
+        dtype = self.pick(*floats or dtypes or FLOATS)
         if dtype not in FLOATS:
             return self.whole(0, 2, *shape, dtype=dtype) if dtype == "bool" else self.whole(-6, 7, *shape, dtype=dtype)
-        if self.flag():
-            return np.asarray(self.whole(-8, 9, *shape) / 2, dtype)
+        if self.is_round:
+            return np.asarray(self.rng.choice(_ROUND, shape), dtype)
         return np.asarray(self.real(*shape) * 2, dtype)
 
     def array(self, lowest_rank: int = 0, highest_rank: int = 4, dtypes: Sequence[str] = NUMBERS) -> Array:

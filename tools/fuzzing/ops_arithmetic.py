@@ -14,7 +14,7 @@ _PARAMETERS: dict[str, dict[str, tuple[float, float]]] = {
     "mish": {"threshold": (0.5, 5)}, "hard_sigmoid": {"slope": (0.1, 1), "offset": (0, 1)},
     "brelu": {"t_min": (-2, 0), "t_max": (0.5, 3)}, "hard_shrink": {"threshold": (0, 2)},
     "softshrink": {"lambda": (0, 2)}, "stanh": {"scale_a": (0, 2), "scale_b": (0, 2)},
-    "thresholded_relu": {"threshold": (-2, 2)}, "soft_relu": {"threshold": (0, 4)}, "logit": {"eps": (0.01, 0.4)},
+    "thresholded_relu": {"threshold": (-2, 2)}, "soft_relu": {"threshold": (0, 4)}, "logit": {"eps": (0, 0.4)},
 }  # fmt: skip
 
 
@@ -60,7 +60,8 @@ def prelu(d: Draw) -> Case:
 )
 def binary(d: Draw) -> Case:
     x, options = d.array(), {}
-    if x.ndim and d.type.startswith("elementwise") and d.flag():
+    has_axis = d.type.startswith("elementwise") and not d.type.endswith("heaviside")
+    if x.ndim and has_axis and d.flag():
         options["axis"] = first = d.integer(0, x.ndim - 1)
         y = d.like(x, x.shape[first : d.integer(first + 1, x.ndim)])
     else:
@@ -72,8 +73,10 @@ def binary(d: Draw) -> Case:
         y = np.abs(y) if y.dtype.kind == "i" else y
     elif d.type.endswith(("fmax", "fmin", "equal", "than")):
         x, y = _with_specials(d, x), _with_specials(d, y)
-    return d.case("Out", options, X=x, Y=y).unless(
-        d.type.endswith("heaviside") and x.ndim < y.ndim, "heaviside swaps its operands"
+    is_swapped = d.type.endswith("heaviside") and x.ndim < y.ndim
+    case = d.case("Out", options, X=x, Y=y)
+    return case.unless(
+        is_swapped, "heaviside swaps its operands", lambda: {"Out.0": np.heaviside(x, y).astype(x.dtype)}
     )
 
 
@@ -87,9 +90,10 @@ def logic(d: Draw) -> Case:
 def same_shapes(d: Draw) -> Case:
     x = d.array(dtypes=NUMBERS if d.type != "minus" else ["float32"])
     y = d.pick(d.like(x), x)
+    total = d.case(X=[x, y, x][: d.integer(1, 3)])
     return {
         "atan2": d.case(X1=x, X2=y),
-        "sum": d.case(X=[x, y, x][: d.integer(1, 3)]).unless(not x.size, "a sum of empty tensors"),
+        "sum": total.unless(not x.size, "a sum of empty tensors", lambda: {"Out.0": x}),
         "where": d.case(X=x, Y=y, Condition=d.values(x.shape, "bool")),
         "lerp": d.case(X=x, Y=y, Weight=d.like(x, d.stretchable(x.shape))),
     }.get(d.type) or d.case(X=x, Y=y)
@@ -145,7 +149,8 @@ def reduction(d: Draw) -> Case:
     x = np.sign(x) + (x == 0).astype(x.dtype) if d.type == "reduce_prod" and x.dtype.kind == "i" else x
     axes, options = d.axes(x.ndim), d.some(keep_dim=d.flag(), reduce_all=d.flag())
     is_overruled = d.type.endswith(("amax", "amin")) and options.get("reduce_all") and 0 < len(axes) < x.ndim
-    return d.case(X=x, dim=axes, **options).unless(is_overruled, "reduce_all with some axes")
+    case = d.case(X=x, dim=axes, **options)
+    return case.unless(is_overruled, "reduce_all with some axes", lambda: d.case(X=x, dim=[], **options))
 
 
 @draws("logsumexp")
@@ -182,9 +187,13 @@ def scan(d: Draw) -> Case:
         return d.case("out indices", x=_with_specials(d, x), **d.some(axis=d.axis(x.ndim), dtype=d.pick(2, 3)))
     axis = d.pick({"flatten": True}, {"axis": d.axis(x.ndim)})
     options = d.some(exclusive=d.flag(), reverse=d.flag())
-    return d.case("Out", axis, options, X=x).unless(
-        x.size == 1 and options.get("exclusive"), "an exclusive scan of one element"
-    )
+
+    def empty_sum() -> dict[str, Array]:
+        lowest = np.finfo(x.dtype).min if d.type == "logcumsumexp" and x.dtype.kind == "f" else 0
+        return {"Out.0": np.full([1] if "flatten" in axis else x.shape, lowest, x.dtype)}
+
+    is_lone = x.size == 1 and options.get("exclusive")
+    return d.case("Out", axis, options, X=x).unless(is_lone, "an exclusive scan of one element", empty_sum)
 
 
 @draws(

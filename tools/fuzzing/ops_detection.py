@@ -79,6 +79,8 @@ def box_arithmetic(d: Draw) -> Case:
 def yolo_box(d: Draw) -> Case:
     (batch, anchors, classes), aware = d.integers(1, 3, 3), d.flag()
     x = d.real(batch, anchors * (5 + classes + aware), *d.integers(1, 4, 2))
+    if aware:  # a product of powers that is exactly at the threshold falls to either side by rounding
+        x += d.unit(*x.shape) / 100
     options = d.some(clip_bbox=d.flag(), downsample_ratio=8, scale_x_y=d.number(1, 2), iou_aware_factor=d.number(0, 1))
     return d.case(
         "Boxes Scores", options, X=x, ImgSize=d.whole(20, 90, batch, 2, dtype="int32"), class_num=classes,
@@ -133,7 +135,8 @@ def pyramids(d: Draw) -> Case:
     case = d.case("FpnRois", MultiLevelRois=rois, MultiLevelScores=scores, post_nms_topN=(count := d.integer(1, 20)))
     images = np.concatenate([np.repeat(np.arange(len(lod) - 1), np.diff(lod)) for lod in lods])
     best = np.argsort(-np.concatenate([each.array[:, 0] for each in scores]), kind="stable")[:count]
-    return case.unless(len(set(images[best])) < len(offsets) - 1, "an image with no proposals")
+    counts = np.bincount(images[best], minlength=len(offsets) - 1)
+    return case.unless(0 in counts, "an image with no proposals", lambda: {"FpnRois.0.lod": np.cumsum([0, *counts])})
 
 
 @draws("roi_align roi_pool psroi_pool")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .cases import FLOATS, Array, Case, Draw, draws, fixed
+from .cases import FLOATS, Array, Case, Draw, Tensor, draws, fixed
 
 
 def _image(d: Draw, channels: int, extents: list[int], dtype: str = "") -> tuple[Array, str]:
@@ -124,14 +124,21 @@ def interpolation(d: Draw) -> Case:
     )
 
 
+def _grid(theta: Array, extents: tuple[int, ...], align_corners: bool = True) -> dict[str, Array]:
+    lines = [np.linspace(-1, 1, n) * (1 if align_corners else (n - 1) / n) for n in extents]
+    points = np.stack([*np.meshgrid(*lines, indexing="ij")[::-1], np.ones(extents)], -1)
+    return {"Output.0": np.einsum("...j,nij->n...i", points, theta).astype(theta.dtype)}
+
+
 @draws("grid_sampler affine_grid")
 def sampling(d: Draw) -> Case:
     axes, options = d.integer(2, 3), d.some(align_corners=d.flag())
     x = d.values([d.pick(2, 3, 4, 5, 1) for _ in range(axes + 2)])
     if d.type == "affine_grid":
         shape = d.pick({"output_shape": [*x.shape]}, {"OutputShape": d.vector(*x.shape)})
-        case = d.case("Output", options, shape, Theta=d.like(x, [len(x), axes, axes + 1]))
-        return case.unless(1 in x.shape[2:], "a grid one pixel across")
+        theta = d.like(x, [len(x), axes, axes + 1])
+        case = d.case("Output", options, shape, Theta=theta)
+        return case.unless(1 in x.shape[2:], "a grid one pixel across", lambda: _grid(theta, x.shape[2:], **options))
     options |= d.some(mode=d.pick("bilinear", "nearest"), padding_mode=d.pick("zeros", "border", "reflection"))
     return d.case("Output", options, X=x, Grid=d.like(x, [len(x), *d.integers(1, 3, axes), axes]) / 2)
 
@@ -180,7 +187,11 @@ def matmul(d: Draw) -> Case:
     x = d.values(shapes[0])
     if d.type == "matmul_v2":
         return d.case(X=x, Y=d.like(x, shapes[1]), trans_x=flips[0], trans_y=flips[1])
-    return d.case(X=x, Y=d.like(x, shapes[1]), transpose_X=flips[0], transpose_Y=flips[1], **d.some(alpha=0.5))
+    # The rank of the result depends on the length of a vector that is transposed, so that must be known.
+    left, right = (
+        Tensor(each, is_fixed=flip and each.ndim == 1) for each, flip in zip((x, d.like(x, shapes[1])), flips)
+    )
+    return d.case(X=left, Y=right, transpose_X=flips[0], transpose_Y=flips[1], **d.some(alpha=0.5))
 
 
 @draws("mul fc bmm mv dot addmm multi_dot bilinear_tensor_product fsp kron cross")

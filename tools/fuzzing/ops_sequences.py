@@ -115,7 +115,7 @@ def rnn(d: Draw) -> Case:
     return d.case(
         f"Out State*{len(states)} Reserve- DropoutState-", lengths, Input=d.real(steps, batch, width), PreState=states,
         WeightList=weights + [_weight(d, gates * size) for _ in weights], mode=mode, input_size=width,
-        hidden_size=size, num_layers=layers, is_bidirec=directions == 2, is_test=True,
+        hidden_size=size, num_layers=layers, is_bidirec=directions == 2, is_test=not d.for_gradients,
     )  # fmt: skip
 
 

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import attrs
 import hypothesis
 import numpy as np
 
@@ -102,7 +103,8 @@ def splitting(d: Draw) -> Case:
         return d.case(f"Out*{len(parts)}", X=d.like(x, _resized(x, axis, len(parts) * 2)), axis=axis, num=len(parts))
     sections = d.ints("sections", [*parts[:-1], d.pick(parts[-1], -1)], scalars="SectionsTensorList")
     case = d.case(f"Out*{len(parts)}", sections, X=d.like(x, _resized(x, axis, sum(parts))), axis=axis)
-    return case.unless(axis < 0, "split along a negative axis")
+    from_front = attrs.evolve(case, attributes=case.attributes | {"axis": axis % x.ndim})
+    return case.unless(axis < 0, "split along a negative axis", lambda: from_front)
 
 
 @draws("expand_v2 expand_as_v2 expand_as expand tile")
@@ -190,10 +192,11 @@ def _bounds(d: Draw, x: Array, steps: str) -> tuple[dict[str, Any], list[int], b
 @draws("slice strided_slice")
 def slicing(d: Draw) -> Case:
     x = d.array(1)
-    arguments, _, is_beyond = _bounds(d, x, "strides" if d.type == "strided_slice" else "")
+    arguments, shape, is_beyond = _bounds(d, x, "strides" if d.type == "strided_slice" else "")
     is_dynamic = any("Tensor" in name for name in arguments)
     case = d.case("Out", arguments, Input=x, infer_flags=[-1 if is_dynamic else 1] * len(arguments["axes"]))
-    return case.unless(is_beyond and d.type == "strided_slice", "a strided slice beyond the end")
+    is_stray = is_beyond and d.type == "strided_slice" and 0 in shape
+    return case.unless(is_stray, "a strided slice beyond the end", lambda: {"Out.0": np.zeros(shape, x.dtype)})
 
 
 @draws("set_value")
@@ -283,7 +286,13 @@ def sorting(d: Draw) -> Case:
     }[d.type]
     is_tied = (np.diff(np.sort(x, axis), axis=axis) == 0).any()
     is_reordered = d.type == "top_k" or (d.type == "top_k_v2" and k == 1 and options.get("largest", True))
-    return d.case("Out Indices", options, X=x).unless(is_tied and is_reordered, "ties in top_k")
+
+    def in_irtools_order() -> dict[str, Array] | Case:
+        if k == 1:
+            return {"Indices.0": x.argmax(axis, keepdims=True)}
+        return attrs.evolve(d.case("Out Indices", options, X=x), type="top_k_v2")
+
+    return d.case("Out Indices", options, X=x).unless(is_tied and is_reordered, "ties in top_k", in_irtools_order)
 
 
 @draws("nanmedian")

@@ -1,0 +1,144 @@
+"""The check that a model keeps its results as irtool moves it between Paddle 2 and Paddle 3, both live."""
+
+import tempfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import attrs
+
+import irtool
+from irtool.ir import Program
+
+from . import forward
+from .cases import Case
+from .compare import (
+    DIFFERENT,
+    EQUAL,
+    REFUSED_BY_PADDLE,
+    UNSTABLE,
+    Results,
+    Verdict,
+    failure,
+    known,
+    mismatch,
+    model_file,
+    results_of,
+    translated,
+)
+from .oracle import Answer, Oracle
+
+REFUSED_BY_IRTOOL = "refused by irtool"
+# Rows of docs/differences.md.
+GUESSED, EMPTY, DEQUANTISED = "a guess about a size", "an empty tensor in a converted model", "dequantising in Paddle 3"
+
+
+def judge(case: Case, paddle2: Oracle, paddle3: Oracle) -> Iterator[tuple[str, Verdict]]:
+    """A verdict for each leg of the journey that the case reaches."""
+    if any(tensor.levels for tensor in case.tensors.values()):
+        return  # Paddle 3 has no sequences
+    answer = paddle2.run(case)
+    if isinstance(answer, str):
+        yield "export", Verdict(REFUSED_BY_PADDLE, answer)
+        return
+    right = _without_offsets(forward.right_results(case, answer, paddle2))
+    with tempfile.TemporaryDirectory() as folder:
+        journey = _Journey(case, answer, right, Path(folder), paddle2, paddle3)
+        yield "export", journey.export()
+        yield from journey.import_and_return()
+
+
+@attrs.frozen
+class _Journey:
+    """`original` is what Paddle 2 gave. It differs from `right` only in a known case."""
+
+    case: Case
+    original: Answer
+    right: Results
+    folder: Path
+    paddle2: Oracle
+    paddle3: Oracle
+
+    def export(self) -> Verdict:
+        is_symbolic = zlib.crc32(self.original.program) % 2 == 0
+        verdict = self._export(is_symbolic)
+        if is_symbolic and "AssertOp must be true" in verdict.detail:
+            pinned = self._export(is_symbolic=False)
+            verdict = known(GUESSED) if pinned.name == EQUAL else pinned
+        if verdict.name == DIFFERENT and not forward.is_repeatable(self.case, self.original, self.paddle2):
+            return Verdict(UNSTABLE, verdict.detail)
+        return verdict
+
+    def _export(self, is_symbolic: bool) -> Verdict:
+        try:
+            program = translated(self.case, self.original.program, is_symbolic)
+        except Exception as error:
+            return failure(error)
+        return self._write_and_run(program, "exported.json", self.paddle3, self.right, self.original.results)
+
+    def import_and_return(self) -> Iterator[tuple[str, Verdict]]:
+        """Paddle 3's own translator only supplies a program of its ops. What they compute there is then the truth."""
+        legacy, native = self.folder / "legacy.pdmodel", self.folder / "native.json"
+        legacy.write_bytes(model_file(self.case, self.original.program, symbolic=False))
+        answer = self.paddle3.convert(legacy, native)
+        answer = answer if isinstance(answer, str) else self.paddle3.run_saved(native, self.case)
+        if isinstance(answer, str):
+            yield "import", Verdict(REFUSED_BY_PADDLE, answer)
+            return
+        try:
+            program = irtool.load(native)
+            results = dict(zip(self.case.fetches, results_of(program, self.case).values()))
+        except Exception as error:
+            yield "import", _refusal(error)
+            return
+        theirs = _without_offsets(answer.results)
+        verdict = self._compare_import(results, theirs, native)
+        yield "import", verdict
+        if verdict.name == EQUAL:
+            yield "way back", self._write_and_run(program, "back.pdmodel", self.paddle2, theirs)
+
+    def _compare_import(self, ours: Results, theirs: Results, native: Path) -> Verdict:
+        found = mismatch(ours, theirs)
+        if not found:
+            return Verdict(EQUAL)
+        if not mismatch(ours, self.right):
+            if self.case.known and not mismatch(self.original.results, theirs):
+                return known(self.case.known.name)  # Paddle 3 has kept the fault
+            if not any(array.size for array in (*ours.values(), *theirs.values())):
+                return known(EMPTY)
+        if self.case.type == "dequantize_linear" and not mismatch(ours, self._dequantised_by_eight_bits()):
+            return known(DEQUANTISED)
+        self.paddle3.restart()
+        again = self.paddle3.run_saved(native, self.case)
+        return Verdict(
+            DIFFERENT if isinstance(again, Answer) and not mismatch(again.results, theirs) else UNSTABLE, found
+        )
+
+    def _dequantised_by_eight_bits(self) -> Results:
+        """What the op says once it is translated, since the translator always gives it the levels of 8 bits."""
+        answer = self.paddle2.run(attrs.evolve(self.case, attributes=self.case.attributes | {"bit_length": 8}))
+        return self.right if isinstance(answer, str) else answer.results
+
+    def _write_and_run(self, program: Program, name: str, paddle: Oracle, *accepted: Results) -> Verdict:
+        try:
+            irtool.save(program, self.folder / name)
+        except Exception as error:
+            return _refusal(error)
+        for _ in range(2):  # an earlier case may have damaged Paddle's memory
+            answer = paddle.run_saved(self.folder / name, self.case)
+            if isinstance(answer, Answer) and any(not mismatch(answer.results, _without_offsets(x)) for x in accepted):
+                return Verdict(EQUAL)
+            paddle.restart()
+        if isinstance(answer, Answer):
+            return Verdict(DIFFERENT, mismatch(answer.results, accepted[0]) or "")
+        if any(array.size == 0 for array in accepted[0].values()):
+            return known(EMPTY, answer)
+        return Verdict(DIFFERENT, f"Paddle cannot run it: {answer}")
+
+
+def _refusal(error: Exception) -> Verdict:
+    return Verdict(REFUSED_BY_IRTOOL, str(error)) if isinstance(error, irtool.IrtoolError) else failure(error)
+
+
+def _without_offsets(results: Results) -> Results:
+    return {name: array for name, array in results.items() if not name.endswith(".lod")}
