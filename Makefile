@@ -10,7 +10,7 @@ PADDLE3 ?= .venv-paddle-3.3.1/bin/python
 ON_GPUSIM := CXX=$(CXX) GPUSIM_LAZY=1 $(PYTHON) tools/gpusim/gpusim
 CAN_BUILD_GPUSIM := echo 'consteval _Float16 f() { return 0; }' | $(CXX) -std=c++20 -fsyntax-only -x c++ - 2>/dev/null
 
-.PHONY: demo test test-simulated test-long test-oldest-triton test-paddle lint fixtures fixtures-paddle3 ops-table bench gpu-check gpu-bench
+.PHONY: demo test test-simulated test-long test-oldest-triton test-paddle lint fixtures fixtures-saved fixtures-paddle3 ops-table bench gpu-check gpu-bench
 
 demo: $(BIN)/.ready
 	$(BIN)/python examples/demo.py
@@ -41,6 +41,10 @@ lint: $(BIN)/.ready
 
 fixtures: $(PADDLE2)
 	$(PADDLE2) tools/record_fixtures.py $(FAMILIES)
+
+fixtures-saved: $(PADDLE2) $(PADDLE3)
+	$(PADDLE2) tools/record_saved.py
+	$(PADDLE3) tools/record_saved.py
 
 ops-table: $(BIN)/.ready
 	$(BIN)/python -X utf8 tools/list_ops.py > docs/ops.md
