@@ -26,7 +26,9 @@ def backend_named(
 
 
 def build_model(program: Program, backend: Backend) -> Model:
-    return Model(bound_to(backend.store, program), backend.preparer(), backend.description)
+    program = bound_to(backend.store, program)
+    program.weights = program.weights.owned(program.parameters)  # it reads them again for an unforeseen shape
+    return Model(program, backend.preparer(), backend.description)
 
 
 def bound_to(store: Store, program: Program) -> Program:
@@ -34,7 +36,7 @@ def bound_to(store: Store, program: Program) -> Program:
     program, changing = rebuild(program), program.updates
     for name, value in program.parameters.items():
         if name in changing and name not in store:
-            store[name] = program.weights.checked(name, value.type)
+            store[name] = program.weights.checked(name, value.type).copy()
         if name in store and name in program.weights:
             del program.weights[name]
     return program

@@ -1,6 +1,15 @@
 """How expected failures are reported."""
 
 
+def printable(text: str) -> str:
+    """Control characters are spelled out, so that a name can neither start a line nor drive a terminal."""
+    return text if text.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
 class IrtoolError(Exception):
     """Bad input or an unsupported program. The message names the cause and is fit to show to a user."""
 
@@ -10,7 +19,7 @@ class IrtoolError(Exception):
         self.where = where
 
     def __str__(self) -> str:
-        return self.message if self.where is None else f"{self.where}: {self.message}"
+        return printable_lines(self.message if self.where is None else f"{printable(str(self.where))}: {self.message}")
 
     def at(self, where: object) -> "IrtoolError":
         """Say where it happened, unless a more precise place is already known."""
@@ -21,6 +30,9 @@ class IrtoolError(Exception):
 
 class IrtoolWarning(UserWarning):
     """irtool went on, but not in the way that was asked for or expected."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class UnmetRequirement(IrtoolError):

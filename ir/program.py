@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import attrs
 
 from .builtin import PARAMETER, SET_PARAMETER, yield_values
 from .core import Block, Op, Value
-from .errors import IrtoolError
+from .errors import IrtoolError, printable
 from .flat import FlatBlock, flatten, unflatten
 from .opdef import Builder, SymbolSupply
 from .printer import print_program
@@ -21,12 +21,13 @@ from .types import Array, TensorType, checked_type, format_shape
 class Weights:
     """Arrays by name, each read from its file only when it is asked for.
 
-    Training writes each update of a weight in `shared` to the array that its owner holds.
+    `hint` says what to do about one that has no value. Training writes each update of a weight in `shared` to the
+    array that its owner holds.
     """
 
     def __init__(self, loaders: Mapping[str, Callable[[], Array]] | None = None, hint: str = "") -> None:
         self._loaders = dict(loaders or {})
-        self._hint = hint
+        self.hint = hint
         self.shared: dict[str, Callable[[Array], None]] = {}
 
     def __contains__(self, name: str) -> bool:
@@ -37,7 +38,7 @@ class Weights:
 
     def require(self, name: str) -> None:
         if name not in self._loaders:
-            raise IrtoolError(f"the weight '{name}' has no value" + (f": {self._hint}" if self._hint else ""))
+            raise IrtoolError(f"the weight '{name}' has no value" + (f": {self.hint}" if self.hint else ""))
 
     def __getitem__(self, name: str) -> Array:
         self.require(name)
@@ -65,13 +66,30 @@ class Weights:
         return functools.partial(Weights({name: self._loaders[name]}).checked, name, type)
 
     def copy(self) -> Weights:
-        copy = Weights(self._loaders, self._hint)
+        copy = Weights(self._loaders, self.hint)
         copy.shared = dict(self.shared)
         return copy
 
+    def owned(self, names: Container[str]) -> Weights:
+        """These weights as they are now. Nothing that later happens to their files or their arrays changes them."""
+        owned = Weights(hint=self.hint)
+        for name in filter(names.__contains__, self):
+            array = self[name]
+            owned[name] = array if _is_immutable(array) else array.copy()
+        return owned
+
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the arrays themselves, and so needs neither their files nor their owners."""
-        return Weights, (None, self._hint), None, None, ((name, self[name]) for name in self)
+        return Weights, (None, self.hint), None, None, ((name, self[name]) for name in self)
+
+
+def _is_immutable(array: Any) -> bool:
+    """Whether its memory is a `bytes` object, as that of an array from one of Paddle's files is."""
+    while getattr(array, "base", None) is not None:
+        if array.flags.writeable:
+            return False
+        array = array.base
+    return isinstance(array, bytes)
 
 
 @attrs.define(eq=False, repr=False)
@@ -113,7 +131,7 @@ class Program:
         return _unflattened, (flatten(self.body), self.weights, self.output_names, self.symbols.count, self.sources)
 
     def __repr__(self) -> str:
-        return f"<program ({', '.join(self.inputs)}) -> ({', '.join(self.output_names)})>"
+        return printable(f"<program ({', '.join(self.inputs)}) -> ({', '.join(self.output_names)})>")
 
     @property
     def inputs(self) -> dict[str, Value]:

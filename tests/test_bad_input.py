@@ -16,7 +16,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from legacy_programs import LegacyProgram
-from recorded import MODELS, read
+from recorded import MODELS
+from small_models import record
 
 import irtool
 from irtool.ir import IrtoolError, limits, parse
@@ -107,11 +108,6 @@ def gathering(x="x", weight="w", out="y", dims=(-1,)):
     return program
 
 
-def record(array):
-    """A float32 vector as Paddle stores it."""
-    return bytes(16) + b"\x04\0\0\0\x08\x05\x10" + bytes([len(array)]) + np.float32(array).tobytes()
-
-
 @pytest.mark.parametrize("name", ['"""\nimport os #', "');exit(3)#\\", "{precision}\r\u2028", "../../up", "/root"])
 def test_names_stay_data(command, name):
     for folder, names in ("plain", ()), ("odd", (name + "x", name + "w", name + "y")):
@@ -122,7 +118,7 @@ def test_names_stay_data(command, name):
     np.savez("in.npz", **{name + "x": np.array([2, 0])})
     command("translate", "odd", "-o", "a.ir")
     command("run", "a.ir", "--inputs", "in.npz", "-o", "out.npz")
-    assert read("out.npz")[name + "y"].tolist() == [7, 5]
+    assert load_state("out.npz")[name + "y"].tolist() == [7, 5]
     assert sorted(os.listdir()) == ["a.ir", "a.ir.npz", "in.npz", "odd", "out.npz", "plain"]
 
 

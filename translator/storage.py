@@ -1,5 +1,6 @@
-"""Finds the program that a MODEL argument means, and stores programs as `.ir` files."""
+"""Reads a program of any format from its file, and stores programs as `.ir` files."""
 
+import os
 import re
 from pathlib import Path
 
@@ -7,20 +8,24 @@ from ..ir import IrtoolError, Program, parse
 from ..ir.builtin import PARAMETER
 from ..ir.limits import check_tensor
 from ..ir.program import Weights
-from .files.disk import Content, explaining_os_errors, index_npz, npz_content, read_head, read_limited
-from .files.foreign import EXPORT_ADVICE, foreign_kind
+from .files.disk import explaining_os_errors, read_limited, stamp_of
+from .files.foreign import foreign_kind
+from .files.npz import Npz, npz_content
+from .files.outputs import Content, is_stream
+from .files.suffixes import in_any_case, suffix_of
 from .legacy.load import load_legacy
 
 _LOOKS_LIKE_IR = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s|#[^\n]*\n)*irtool\.ir\s")
 _LOOKS_LIKE_JSON = re.compile(rb'(?:\xef\xbb\xbf)?\s*{\s*"')
-PADDLE_FORMATS = {".json": "json", ".pdmodel": "pdmodel"}
 _UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
-_CHECKPOINTS = (".pdparams", ".pdopt")
-_ACCESSORIES = (".md", ".txt", ".yml", ".yaml", ".json", ".py", ".jpg", ".png", ".npz")
 
 
-def read_model(model: Path, params: Path | None) -> Program:
-    program = _read_any(model, params)
+def read_model(path: Path, params: Path | None) -> Program:
+    with explaining_os_errors():
+        stamp = stamp_of(path)
+        program = _read_any(path, params)
+        if path.is_file() and stamp_of(path) != stamp:  # its weights may be those of its successor
+            raise IrtoolError("the file was replaced while irtool read it; load it again", path)
     for op in program.body.walk():
         for result in op.results:
             try:
@@ -30,63 +35,27 @@ def read_model(model: Path, params: Path | None) -> Program:
     return program
 
 
-def _refuse_stand_ins(model: Path) -> None:
-    """Say what a folder or a prefix has in place of a program."""
-    files = sorted(model.iterdir()) if model.is_dir() else [Path(f"{model}{suffix}") for suffix in _CHECKPOINTS]
-    files = [path for path in files if path.is_file() and not path.name.startswith("._")]
-    if saved := [path for path in files if path.suffix in _CHECKPOINTS]:
-        message = f"{saved[0].name} is a training checkpoint, which has weights but no program; {EXPORT_ADVICE}"
-        raise IrtoolError(message, model)
-    for path in files:
-        if path.suffix not in _ACCESSORIES and (kind := foreign_kind(read_head(path))):
-            raise IrtoolError(f"the folder holds no Paddle program, and {path.name} is {kind}", model)
+def format_of(path: Path, data: bytes) -> str:
+    """IR is known by its text, whatever its name says."""
+    if suffix_of(path) == ".ir" or _LOOKS_LIKE_IR.match(data):
+        return "ir"
+    return "json" if suffix_of(path) == ".json" or _LOOKS_LIKE_JSON.match(data) else "pdmodel"
 
 
-def _read_any(model: Path, params: Path | None) -> Program:
-    with explaining_os_errors():
-        path = program_file(model)
-        data = read_limited(path)
-        if path.suffix == ".ir" or _LOOKS_LIKE_IR.match(data):
-            return _read_ir(path, data, params)
-        if path.suffix == ".json" or _LOOKS_LIKE_JSON.match(data):
-            from .pir.reader import load_pir
+def _read_any(path: Path, params: Path | None) -> Program:
+    data = read_limited(path)
+    format = format_of(path, data)
+    if format == "ir":
+        return _read_ir(path, data, params)
+    if format == "json":
+        from .pir.reader import load_pir
 
-            return load_pir(path, data, params)
-        return load_legacy(path, data, params)
-
-
-def program_file(model: Path) -> Path:
-    if model.exists() and not model.is_dir():
-        return model
-    prefixed = [path for suffix in (".pdmodel", ".json", ".ir") if (path := Path(f"{model}{suffix}")).is_file()]
-    if not model.is_dir():
-        if not prefixed:
-            _refuse_stand_ins(model)
-            raise IrtoolError("no such file, folder or prefix of a .pdmodel or .json", model)
-        return prefixed[0]
-    for pattern in "*.pdmodel", "__model__", "model", "*.ir", "*.json":
-        found = sorted(path for path in model.glob(pattern) if _may_be_program(path))
-        if len(found) > 1:
-            raise IrtoolError(
-                f"the folder holds several programs; name one of {', '.join(p.name for p in found)}", model
-            )
-        if found:
-            return found[0]
-    if not prefixed:
-        _refuse_stand_ins(model)
-        raise IrtoolError("the folder holds no .pdmodel, __model__, .ir or Paddle 3 .json file", model)
-    return prefixed[0]
-
-
-def _may_be_program(path: Path) -> bool:
-    """A model's folder often holds other JSON files, such as its configuration."""
-    if not path.is_file() or path.name.startswith("._"):
-        return False
-    return path.suffix != ".json" or b'"base_code"' in read_limited(path).replace(b"\0", b"")
+        return load_pir(path, data, params)
+    return load_legacy(path, data, params)
 
 
 def weights_path(path: Path) -> Path:
-    return path.with_name(f"{path.name}.npz")
+    return in_any_case(path.with_name(f"{path.name}.npz"))
 
 
 def _read_ir(path: Path, data: bytes, params: Path | None) -> Program:
@@ -101,9 +70,9 @@ def _read_ir(path: Path, data: bytes, params: Path | None) -> Program:
             raise IrtoolError(f"this is not irtool's IR but {found_kind}", path) from None
         raise IrtoolError(str(error), path) from error
     weights = params or weights_path(path)
-    found = params is not None or weights.is_file()
+    found = params is not None or os.path.isfile(weights)
     hint = f"it is not in {weights}" if found else f"{weights} is missing; name the weights with --params"
-    program.weights = Weights(index_npz(weights) if found else {}, hint)
+    program.weights = Weights(Npz(weights).loaders() if found else {}, hint)
     program.sources = (path, weights) if found else (path,)
     return program
 
@@ -112,8 +81,16 @@ def ir_files(program: Program, path: Path, comment: str = "") -> dict[Path, Cont
     """The text, and beside it the weights. An earlier program's weights are never left beside a new text."""
     types = {op["name"]: op.result.type for op in program.body.walk() if op.definition is PARAMETER}
     names = [name for name in types if name in program.weights]
-    is_stream = path.exists() and not path.is_file()
-    if is_stream or not (names or weights_path(path).exists()):
+    if is_stream(path) or not (names or os.path.exists(weights_path(path))):
         return {path: str(program)}
+    _check_own_weights(path)
     arrays = ((name, program.weights.checked(name, types[name])) for name in names)
     return {weights_path(path): npz_content(arrays, comment), path: str(program)}
+
+
+def _check_own_weights(path: Path) -> None:
+    """A link may lead to those of another program."""
+    weights = os.path.realpath(weights_path(path))
+    owner = weights.removesuffix(".npz")
+    if owner != weights and os.path.isfile(owner) and os.path.realpath(owner) != os.path.realpath(path):
+        raise IrtoolError(f"these weights belong to {owner}; give the output another name", weights_path(path))

@@ -1,6 +1,7 @@
 """How a trainer's work is divided among ranks: not at all, into replicas, or into shards."""
 
 import re
+import weakref
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -48,7 +49,17 @@ def choose_layout(program: Program, sharding: Sharding | None) -> "Alone":
     return Replicas(program) if world().size > 1 else Alone(program)
 
 
+def without_rank(name: str) -> str:
+    """The variable that a name in a checkpoint is a replica's copy of, or else the name."""
+    match = _OF_RANK.fullmatch(name)
+    return match[1] if match else name
+
+
 class Alone:
+    """`is_whole` says whether a rank can save every variable without the others."""
+
+    is_whole = True
+
     def __init__(self, program: Program) -> None:
         self._clock = DgcClock(program)
 
@@ -77,6 +88,10 @@ class Alone:
         """What tells apart the steps that need programs of their own."""
         return self._clock.phases(assigned)
 
+    def shares(self, inputs: Arrays) -> list[Arrays]:
+        """The inputs that the program, as it was written, is run on."""
+        return [inputs]
+
     def own_program(self, program: Program, inputs: Arrays) -> Program:
         return self._clock.lowered(program)
 
@@ -93,7 +108,9 @@ class Replicas(Alone):
         super().__init__(program)
         local = rank_local_values(replica := self._replica(program))
         self._differing = {name for name, value in replica.updates.items() if value in local}
-        self._share, self._local_outputs = 0.0, dict[Program, list[str]]()
+        self.is_whole = not self._differing
+        self._share = 0.0
+        self._local_outputs = weakref.WeakKeyDictionary[Program, list[str]]()
 
     def _replica(self, program: Program) -> Program:
         data_parallel(program := rebuild(program), ranks=world().size, rank=world().rank)
@@ -112,15 +129,20 @@ class Replicas(Alone):
         self._local_outputs[program] = [name for name, value in replica.outputs.items() if value in local]
         return self._clock.lowered(replica)
 
-    def own_inputs(self, program: Program, inputs: Arrays, store: Store) -> Arrays:
-        ranks, rank, lengths = world().size, world().rank, {name: len(x) for name, x in inputs.items() if x.ndim}
+    def shares(self, inputs: Arrays) -> list[Arrays]:
+        ranks, lengths = world().size, {name: len(x) for name, x in inputs.items() if x.ndim}
         if len(counts := set(lengths.values())) > 1 or min(counts, default=ranks) < ranks:
             given = ", ".join(f"{name} has {length}" for name, length in lengths.items())
             raise IrtoolError(
                 f"to be split among {ranks} ranks, all inputs need as many rows, and at least {ranks}: {given}"
             )
-        own = {name: np.array_split(x, ranks)[rank] if x.ndim else x for name, x in inputs.items()}
-        if self._share != (part := next((len(own[name]) / length for name, length in lengths.items()), 1 / ranks)):
+        parts = {name: np.array_split(x, ranks) if x.ndim else [x] * ranks for name, x in inputs.items()}
+        return [{name: parts[name][rank] for name in inputs} for rank in range(ranks)]
+
+    def own_inputs(self, program: Program, inputs: Arrays, store: Store) -> Arrays:
+        own = self.shares(inputs)[world().rank]
+        part = next((len(own[name]) / len(x) for name, x in inputs.items() if x.ndim), 1 / world().size)
+        if self._share != part:
             self._share, store[SHARE] = part, np.array(part)
         return own
 
@@ -138,6 +160,8 @@ class Replicas(Alone):
 
 
 class Shards(Alone):
+    is_whole = False
+
     def __init__(self, program: Program, sharding: Sharding) -> None:
         super().__init__(program)
         variables = program.parameters | program.updates

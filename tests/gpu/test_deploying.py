@@ -15,7 +15,7 @@ from test_kernels import training_step
 from test_training import steps
 
 import irtool
-from irtool.ir import pd
+from irtool.ir import DType, TensorType, parameter, pd
 
 SEGMENTER = MODELS / "segmenter"
 HAS_CUDA_13 = importlib.metadata.version("triton").startswith("3.9")
@@ -81,6 +81,20 @@ def test_a_folder_for_another_gpu_is_compiled_again_where_there_is_triton(tmp_pa
     irtool.compile(program_of(pd.abs, rows(2)), tmp_path, arch="sm_120")
     with pytest.warns(UserWarning, match="compiled for sm_120"):
         assert_close(irtool.load_compiled(tmp_path)({"x": -rows(2)["x"]}), {"y": rows(2)["x"]})
+
+
+def test_a_loaded_folder_never_takes_the_weights_of_a_later_compilation(gpu, tmp_path):
+    feeds = {"a": np.ones(2, "float32"), "b": np.ones(3, "float32")}
+    one = TensorType(DType.f32, (1,))
+    program = program_of(lambda a, b: pd.multiply(pd.add(a, b), parameter("w", one)), feeds, dynamic=[2, 3])
+    models = []
+    for weight in 2, 3:
+        program.weights["w"] = np.float32([weight])
+        irtool.compile(program, tmp_path, arch=f"sm_{gpu.capability}")
+        models.append(irtool.load_compiled(tmp_path))
+    assert [model(feeds | {"a": feeds["b"]})["y"][0] for model in models] == [4, 6]
+    with pytest.raises(irtool.IrtoolError, match="changed after it was loaded"):
+        models[0](feeds | {"a": np.float32([5])})
 
 
 def test_sizes_that_the_plan_did_not_foresee_need_triton(gpu, without_triton, tmp_path):

@@ -7,12 +7,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from ._fetching import select_outputs
+from ._opening import read_located
 from ._plugins import load_installed
 from .ir import IrtoolError, Program
-from .ir.names import gradient_of
 from .ir.rebuild import pin
-from .translator.files.disk import explaining_os_errors, write_files
-from .translator.storage import PADDLE_FORMATS, ir_files, read_model
+from .translator.files.disk import explaining_os_errors
+from .translator.files.outputs import write_files
+from .translator.files.suffixes import output_format
+from .translator.storage import ir_files
 
 if TYPE_CHECKING:
     from .backends.model import Model
@@ -22,12 +25,12 @@ Shapes: TypeAlias = Mapping[str, Sequence[int]]
 
 
 def load(model: PathLike, *, params: PathLike | None = None, fetch: Sequence[str] = ()) -> Program:
-    """Read a legacy model or a Paddle 3 `.json` (its file, prefix or folder), or an `.ir` file.
+    """Read a legacy model or a Paddle 3 `.json` (its file, prefix, folder or archive), or an `.ir` file.
 
     `params` names the weights if they are not beside it. `fetch` names variables to output instead of its own.
     """
     load_installed()
-    program = read_model(Path(model), None if params is None else Path(params))
+    program = read_located(Path(model), None if params is None else Path(params))
     if fetch:
         select_outputs(program, [fetch] if isinstance(fetch, str) else fetch)
     return program
@@ -36,9 +39,10 @@ def load(model: PathLike, *, params: PathLike | None = None, fetch: Sequence[str
 def save(program: Program, path: PathLike) -> None:
     """Write a `.json` for Paddle 3 or a `.pdmodel` for Paddle 2.6, with a `.pdiparams` beside it.
 
-    Any other `path` gets the program's text, and the same name followed by `.npz` gets its weights.
+    Any other `path` gets the program's text, and the same name followed by `.npz` gets its weights. A name that
+    promises another format, such as `.onnx`, is refused.
     """
-    write_program(program, Path(path), PADDLE_FORMATS.get(Path(path).suffix, "ir"))
+    write_program(program, Path(path), output_format(Path(path), "a program", "ir", "json", "pdmodel"))
 
 
 def write_program(program: Program, path: Path, format: str) -> None:
@@ -62,6 +66,7 @@ def build(
 ) -> Model:
     """Make a program callable. `"triton"` runs on a GPU if there is one, and else in Triton's interpreter.
 
+    The model has its own copy of the weights.
     `shapes` pins the shapes of some inputs. `precision` may be `"tf32"` or `"fp16"` for Triton's matrix products.
     `kernels` is a file from `compile`, whose functions replace the generated kernels of the same names.
     With `autotune`, a GPU times several tilings of each kernel once, and the choice is kept on disk.
@@ -98,7 +103,8 @@ def compile(
     from ._compiling import compile_to
 
     archs = [arch] if isinstance(arch, str) else arch
-    return compile_to(Path(folder), _runnable(program, shapes), archs, example_inputs, precision)
+    with explaining_os_errors():
+        return compile_to(Path(folder), _runnable(program, shapes), archs, example_inputs, precision)
 
 
 def load_compiled(folder: PathLike, *, device: str = "auto") -> Model:
@@ -114,14 +120,3 @@ def _runnable(program: Program, shapes: Shapes | None) -> Program:
     if not program.output_names and not program.updates:
         raise IrtoolError("the program has no outputs; name the variables to fetch")
     return pin(program, shapes) if shapes else program
-
-
-def select_outputs(program: Program, names: Sequence[str]) -> None:
-    """A gradient that the program lacks is built."""
-    inputs = program.body.arguments
-    known = {name: value for name, value in program.variables.items() if value not in inputs}  # a seed is only a part
-    if lacking := [variable for name in names if name not in known and (variable := gradient_of(name))]:
-        from .passes.training.gradients import differentiate
-
-        differentiate(program, wrt=lacking)
-    program.set_outputs({name: known.get(name) or program.variable(name) for name in names})

@@ -16,12 +16,13 @@ from click.core import ParameterSource
 from . import __version__, _api
 from ._plugins import load_file, load_installed
 from .ir import IrtoolError, Program
-from .ir.errors import IrtoolWarning
+from .ir.errors import IrtoolWarning, printable, printable_lines
 from .ir.rebuild import pin
-from .translator.files.disk import check_outputs, npz_content, read_npz, write_files
-from .translator.storage import PADDLE_FORMATS
+from .translator.files.disk import explaining_os_errors
+from .translator.files.npz import npz_content, read_npz
+from .translator.files.outputs import check_outputs, send, write_files
+from .translator.files.suffixes import PROGRAM_FORMATS, output_format, suffix_of
 
-_SUFFIXES = PADDLE_FORMATS | {".py": "triton"}
 _PATH = click.Path(path_type=Path, readable=False)
 
 
@@ -67,27 +68,24 @@ def _with_program(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _say(message: str) -> None:
-    click.echo(f"irtool: {message}", err=True)
-
-
-def _format_of(output: Path | None, emit: str | None = None) -> str:
-    implied = _SUFFIXES.get(output.suffix) if output else None
-    if output and (output.suffix == ".pdiparams" or (emit and implied and emit != implied)):
-        raise IrtoolError(f"{emit or 'a program'} cannot be written as a {output.suffix} file", output)
-    return emit or implied or "ir"
+    """Later lines are indented, so that a line end in a name cannot pass for the start of a message."""
+    click.echo(f"irtool: {printable_lines(message)}".replace("\n", "\n  "), err=True)
 
 
 def _write(program: Program, output: Path | None, format: str) -> None:
-    if format == "triton":
-        raise IrtoolError("only translate writes kernels; use .ir, .json or .pdmodel", output)
     if output is not None:
         _api.write_program(program, output, format)
     elif format == "ir":
         click.echo(str(program), nl=False)
     else:
-        from .translator.exporting import exported
+        from .translator.exporting import exported, program_content
 
-        click.echo(exported(program, format)[0], nl=False)
+        send(program_content(exported(program, format)[0], format), sys.stdout.buffer)
+
+
+def _check_results_file(output: Path, sources: Sequence[Path]) -> None:
+    check_outputs([output], sources)
+    output_format(output, "the results", "npz")
 
 
 def _load_plugins(context: click.Context, parameter: click.Parameter, files: tuple[Path, ...]) -> None:
@@ -117,21 +115,21 @@ class _Commands(click.Group):
 def cli() -> None:
     """Compile legacy PaddlePaddle programs to an SSA IR and to Triton kernels.
 
-    MODEL is a .pdmodel, __model__ or Paddle 3 .json file, its prefix, its folder, or an .ir file.
+    MODEL is a .pdmodel, __model__ or Paddle 3 .json file, its prefix, its folder, a .tar of that, or an .ir file.
     """
 
 
 @cli.command()
 @_with_program
 @click.option("-o", "--output", type=_PATH, help="Write here instead of to standard output.")
-@click.option(
-    "--emit", type=click.Choice(["ir", *_SUFFIXES.values()]), help="Default: by the output's suffix, else ir."
-)
+@click.option("--emit", type=click.Choice(PROGRAM_FORMATS), help="Default: by the output's suffix, else ir.")
 @_shapes
 @_precision
 def translate(program: Program, output: Path | None, emit: str | None, shapes: _api.Shapes, precision: str) -> None:
     """Translate MODEL to IR text, Paddle 3's .json, a legacy .pdmodel, or Triton source (.py)."""
-    if (format := _format_of(output, emit)) != "triton":
+    formats = (emit,) if emit else PROGRAM_FORMATS
+    format = output_format(output, emit or "a program", *formats) if output else formats[0]
+    if format != "triton":
         if precision != "fp32":
             raise click.UsageError("--precision applies only to --emit triton")
         _write(pin(program, shapes) if shapes else program, output, format)
@@ -150,11 +148,12 @@ def inspect(model: Path, params: Path | None, as_json: bool, graph: Path | None)
     """Say what MODEL takes, gives and holds, and whether irtool supports it."""
     from . import _outline, _picture, _summary
 
-    if graph is not None and graph.suffix not in (".dot", ".svg"):
+    if graph is not None and suffix_of(graph) not in (".dot", ".svg"):
         raise click.UsageError("--graph takes a .dot or an .svg file")
     outline = _outline.read_outline(model, params)
     if graph is not None:
-        write_files({graph: (_picture.svg if graph.suffix == ".svg" else _picture.dot)(outline)}, outline.sources)
+        draw = _picture.svg if suffix_of(graph) == ".svg" else _picture.dot
+        write_files({graph: draw(outline)}, outline.sources)
     click.echo(json.dumps(_summary.summary(outline), indent=2) if as_json else _summary.summary_text(outline).rstrip())
 
 
@@ -188,6 +187,10 @@ def opt(
     from ._reproducer import write_reproducer
     from .passes import PassError, run_passes
 
+    format = output_format(output, "a program", "ir", "json", "pdmodel") if output else "ir"
+    if reproducer:
+        output_format(reproducer, "a reproducer", "ir")
+    check_outputs([output] if output else [], program.sources)
     try:
         timings = run_passes(program, passes, **printing)
     except PassError as error:
@@ -201,7 +204,7 @@ def opt(
     for name, seconds in [*timings, ("in all", sum(seconds for _, seconds in timings))] if timing else ():
         click.echo(f"{seconds * 1e3:9.1f} ms  {name}", err=True)
     if output or not quiet:
-        _write(program, output, _format_of(output))
+        _write(program, output, format)
 
 
 @cli.command()
@@ -235,13 +238,13 @@ def run(
         backend = "triton"  # the plan is all that the folder has
     if backend == "triton" and is_as_compiled and has_plan:
         sources += compiled.files_of(model)
-        check_outputs([output], sources)
+        _check_results_file(output, sources)
         feeds = read_npz(inputs) if inputs else {}
         built = _api.load_compiled(model, device=device)
     else:
         program = _api.load(model, params=params, fetch=fetch)
         sources += program.sources
-        check_outputs([output], sources)
+        _check_results_file(output, sources)
         feeds = checked_feeds(program, read_npz(inputs) if inputs else {})
         built = _api.build(program, backend, device=device, **options)
     write_files({output: npz_content(built(feeds).items())}, sources)
@@ -303,7 +306,7 @@ def verify_command(
     feeds = read_npz(inputs) if inputs else generated_inputs(first, shapes, seed)
     forms = Form(first, unoptimized), Form(second, functools.partial(_api.build, **options))
     lines, agree = compare(*forms, feeds, tolerance)
-    click.echo("\n".join(lines))
+    click.echo("\n".join(map(printable, lines)))
     if not agree:
         raise IrtoolError(f"the two differ by more than {tolerance:g}")
 
@@ -327,6 +330,7 @@ _seed = click.option("--seed", type=int, help="The seed of all random numbers.  
 @click.option("-o", "--output", type=_PATH, required=True, help="The .npz file for STEP/FETCH and final/VARIABLE.")
 @click.option("--fetch", multiple=True, metavar="NAME", help="Keep this variable from each step. Repeatable.")
 @click.option("--save-every", type=click.IntRange(1), metavar="N", help="Also write the output after every N steps.")
+@click.option("--resume", is_flag=True, help="If the output exists, go on from the step that it records.")
 @_sharding
 @click.option("--timeout", type=click.FloatRange(1), default=300, show_default=True, help="Seconds to wait for a rank.")
 @_seed
@@ -337,13 +341,16 @@ def train(**options: Any) -> None:
     """Run the training program MAIN once for each step of the inputs. Under torchrun, the ranks share the work."""
     from . import _training_commands
 
-    _training_commands.train(**options)
+    stop = _training_commands.train(**options, say=_say)
+    if stop is not None:
+        _say(stop.message)
+        sys.exit(stop.status)
 
 
 @cli.command()
 @click.argument("startup", type=_PATH)
 @_state
-@click.option("-o", "--output", type=_PATH, required=True, help="The .npz file to write.")
+@click.option("-o", "--output", type=_PATH, required=True, help="The .npz or .pdparams file to write.")
 @_sharding
 @click.option("--rank", type=int, help="Make only what this rank holds under --sharding.")
 @_seed
@@ -363,7 +370,8 @@ def main() -> None:
     try:
         with warnings.catch_warnings(action="default", category=IrtoolWarning):
             warnings.showwarning = lambda message, *place, **more: _say(f"warning: {message}")
-            cli(prog_name="irtool")
+            with explaining_os_errors():
+                cli(prog_name="irtool")
     except IrtoolError as error:
         _say(f"error: {error}")
         sys.exit(1)

@@ -24,7 +24,8 @@ from .ir.program import Weights
 from .ir.rebuild import pin
 from .translator.files import compiled
 from .translator.files.compiled import CompiledFolder
-from .translator.files.disk import read_limited
+from .translator.files.disk import read_limited, stamp_of
+from .translator.files.outputs import refuse_interrupted
 from .translator.storage import read_model
 
 if TYPE_CHECKING:
@@ -83,6 +84,7 @@ def _precision_of_version_1(path: Path) -> str:
     script = path / "model.py"
     found = script.is_file() and re.search(rb'(?m)^PRECISION = "(\w+)"', read_limited(script))
     if not found:
+        refuse_interrupted(path)
         raise IrtoolError(f"this is not a compiled folder, which has a {compiled.PLAN}", path)
     return found[1].decode()
 
@@ -110,8 +112,13 @@ class _CompiledModel(Model):
         for name in (name for name, _ in plan.updates if name in parameters):
             store[name] = weights[name]
 
+        sources = [folder.path / name for name in (compiled.PROGRAM, f"{compiled.PROGRAM}.npz")]
+        stamps = list(map(stamp_of, sources))
+
         def pinned(shapes: Shapes) -> Runner:
             program = pin(bound_to(store, _program(folder.path)), shapes)
+            if list(map(stamp_of, sources)) != stamps:
+                raise IrtoolError("these shapes need its program, which changed after it was loaded", folder.path)
             given = ", ".join(f"{name}{list(shape)}" for name, shape in shapes.items())
             if not _has_triton():
                 advice = "compile the model with --shape, or install triton"

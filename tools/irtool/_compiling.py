@@ -25,7 +25,9 @@ from .ir.rebuild import bind_inputs, pin, rebuild
 from .ir.sizes import Expr
 from .ir.types import Array, TensorType
 from .translator.files import compiled
-from .translator.files.disk import Content, check_outputs, npz_content, write_files
+from .translator.files.npz import npz_content
+from .translator.files.outputs import Content, check_outputs, write_files
+from .translator.files.suffixes import output_format
 from .translator.storage import ir_files
 
 _MODULE = '''"""A model compiled by irtool.
@@ -91,7 +93,9 @@ def compile_to(
         raise IrtoolError("name an architecture to compile for")
     if folder.exists() and not folder.is_dir():
         raise IrtoolError("this is a file, and the output needs a folder", folder)
-    check_outputs(ir_files(program, folder / compiled.PROGRAM), program.sources)
+    if folder.suffix and not folder.exists():
+        output_format(folder, "a compiled folder", "folder")
+    check_outputs(compiled.files_of(folder), program.sources)
     first, symbols = Scheduled.of(program, targets[0], precision), {}
     if example_inputs is not None:
         examples = {name: array.shape for name, array in checked_feeds(program, example_inputs).items()}

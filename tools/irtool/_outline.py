@@ -10,19 +10,20 @@ from pathlib import Path
 import attrs
 
 from . import _api
+from ._opening import located
 from .ir import Block, DType, IrtoolError, Program, TensorType, Value
 from .ir.builtin import PARAMETER, YIELD
 from .ir.names import SEED
 from .ir.sizes import symbol
 from .ir.verifier import MALFORMED
-from .translator.files.desc import DENSE, OpDesc, VarDesc, dtype_of, read_program
-from .translator.files.disk import explaining_os_errors, read_limited
-from .translator.files.weights import index_weights
+from .translator.files.archives import path_in
+from .translator.files.desc import DENSE, OpDesc, VarDesc, dtype_of, read_program, read_stored_variables
+from .translator.files.disk import read_limited
+from .translator.files.weights import VariablesReader, index_weights
 from .translator.legacy.driver import fed_names, fetched_names, unsupported_types
 from .translator.legacy.scope import INTERFACE
 from .translator.pir import reader as pir
 from .translator.pir.encoding import Json, decode_type
-from .translator.storage import program_file
 
 # None stands for a type that the file does not tell.
 Types = Mapping[str, TensorType | None]
@@ -60,22 +61,32 @@ class Outline:
 
 
 def read_outline(model: Path, params: Path | None) -> Outline:
-    with explaining_os_errors():
-        path = program_file(model)
-        for read in (_of_legacy, _of_paddle3) if path.is_file() else ():  # a stream can be read only once
-            try:
-                outline, stored = read(path, read_limited(path))
-            except (IrtoolError, RecursionError, *MALFORMED):  # it has another format, or loading will say what it is
-                continue
-            _add_weights(outline, stored, params)
-            _try_loading(outline, params)
-            return outline
-        return _of_program(path, _api.load(path, params=params))
+    with located(model, params) as (path, archive):
+        outline = _of_file(path, params)
+    if archive:
+        inside = path_in(archive, path)
+        outline.path, outline.sources = inside, [archive, *outline.sources]
+        if outline.weights_problem:
+            outline.weights_problem = outline.weights_problem.replace(str(path.parent), str(inside.parent))
+    return outline
 
 
-def _add_weights(outline: Outline, stored: Sequence[VarDesc], params: Path | None) -> None:
+def _of_file(path: Path, params: Path | None) -> Outline:
+    readers = (_of_legacy, read_stored_variables), (_of_paddle3, pir.read_stored_variables)
+    for read, read_variables in readers if path.is_file() else ():  # a stream can be read only once
+        try:
+            outline, stored = read(path, read_limited(path))
+        except (IrtoolError, RecursionError, *MALFORMED):  # it has another format, or loading will say what it is
+            continue
+        _add_weights(outline, stored, params, read_variables)
+        _try_loading(outline, params)
+        return outline
+    return _of_program(path, _api.load(path, params=params))
+
+
+def _add_weights(outline: Outline, stored: Sequence[VarDesc], params: Path | None, read: VariablesReader) -> None:
     try:
-        records = index_weights(outline.path, params, stored) if stored or params else {}
+        records = index_weights(outline.path, params, stored, read) if stored or params else {}
     except IrtoolError as error:
         records, outline.weights_problem = {}, str(error)
         outline.sources = [outline.path, *([error.where] if isinstance(error.where, Path) else [])]

@@ -5,8 +5,8 @@ import shutil
 import subprocess
 
 from ._outline import Outline
-from ._summary import printable
 from .ir import IrtoolError
+from .ir.errors import printable
 from .translator.legacy.scope import INTERFACE
 
 _LONGEST_LINE = 80

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .passes import PassError
-from .translator.files.disk import write_files
+from .translator.files.outputs import write_files
 from .translator.storage import ir_files
 
 

@@ -4,6 +4,7 @@ import textwrap
 from typing import Any
 
 from ._outline import Outline, Types
+from .ir.errors import printable
 
 
 def summary(outline: Outline) -> dict[str, Any]:
@@ -63,8 +64,3 @@ def summary_text(outline: Outline) -> str:
         for title, lines in sections.items()
         for place, line in enumerate(lines or ["none"])
     )
-
-
-def printable(text: str) -> str:
-    """Control characters are spelled out, so that a name can neither start a line nor drive a terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

@@ -1,70 +1,96 @@
 """What `irtool train` and `irtool init` do, from files to files."""
 
-import collections
 import datetime
-import itertools
-import sys
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from . import _api
+from .backends.ranks.meetings import Meetings
 from .backends.runtime.collectives import world
 from .ir import IrtoolError
+from .ir.errors import IrtoolWarning
+from .ir.names import SEED
 from .ir.types import Array
 from .training import Sharding, Trainer, load_state
-from .training._checkpoints import FINAL, write_checkpoint
+from .training._batches import Batches
+from .training._checkpoints import Checkpoint, state_format, write_state
+from .training._matching import listed, strangers, variables_of
+from .training._run import Output, Run, Stop
 from .training._startup import materialize, part_of
-from .translator.files.disk import check_outputs, index_npz
-
-Loaders = dict[str, Callable[[], Array]]
+from .translator.files.outputs import check_outputs, is_stream
+from .translator.files.suffixes import output_format
 
 
 def train(
     main: Path, startup: Path | None, params: Path | None, state: Sequence[Path], inputs: Path, output: Path,
-    save_every: int | None, sharding: Path | None, timeout: float, **options: Any,
-) -> None:  # fmt: skip
-    from tqdm import tqdm
-
+    save_every: int | None, resume: bool, sharding: Path | None, timeout: float, say: Callable[[str], None],
+    **options: Any,
+) -> Stop | None:  # fmt: skip
+    world().timeout = datetime.timedelta(seconds=timeout)
+    output_format(output, "the output of a run", "npz")
     program, first = _api.load(main, params=params), _api.load(startup) if startup else None
     sources = [*program.sources, *(first.sources if first else ()), inputs, *state, *filter(None, [sharding])]
-    world().timeout, is_first = datetime.timedelta(seconds=timeout), world().rank == 0
-    check_outputs([output], sources)
-    steps = _steps(inputs)
-    trainer = Trainer(
-        program, first, load_state(*state), sharding=Sharding.load(sharding) if sharding else None, **options
-    )
-    fetched: dict[str, Array] = {}
+    if world().rank == 0:
+        check_outputs([output], sources)
+    batches, variables = Batches(inputs), variables_of(program, first)
 
-    def save() -> None:
-        final = ((FINAL + name, array) for name, array in trainer._variables())
-        if is_first:
-            write_checkpoint(itertools.chain(fetched.items(), final), output, sources)
-        else:
-            collections.deque(final, 0)  # it takes part in gathering them
+    earlier = _earlier_run(output) if resume else None
+    progress = earlier.progress if earlier else None
+    if earlier:
+        given = earlier.variables()
+        if lacking := [name for name in program.parameters if name not in given]:
+            raise IrtoolError(f"this is the run of another program: it has no value for {listed(lacking)}", output)
+    else:
+        given = _matched_state(state, variables, program.parameters)
+    steps = batches.after(progress)
+    if progress and world().rank == 0:
+        say(f"resuming after step {progress.step}; {len(steps)} of {len(batches.labels)} steps remain")
 
-    for done, (step, loaders) in enumerate(
-        tqdm(steps.items(), unit="step", disable=None if is_first else True, file=sys.stderr), 1
-    ):
+    carried = {name: given.pop(name) for name in strangers(given, variables)}
+    trainer = Trainer(program, first, given, sharding=Sharding.load(sharding) if sharding else None, **options)
+    del given  # the trainer has its own copy
+    for step in steps:
         try:
-            results = trainer.step({name: load() for name, load in loaders.items()})
+            trainer._check(batches.feeds(step))
         except IrtoolError as error:
-            raise IrtoolError(str(error), f"step {step}") from error
-        fetched |= {f"{step}/{name}": array for name, array in results.items()}
-        if done == len(steps) or (save_every and done % save_every == 0):
-            save()
+            raise IrtoolError(f"{error}; no step was taken", f"step {step}") from error
+    written = Output(output, sources, earlier.fetches() if earlier else {}, carried)
+    return Run(trainer, batches, written, progress.step if progress else None).take(steps, save_every)
 
 
-def _steps(inputs: Path) -> dict[str, Loaders]:
-    steps: dict[str, Loaders] = collections.defaultdict(dict)
-    for key, load in index_npz(inputs).items():
-        step, _, name = key.partition("/")
-        if not step.isdecimal() or not name:
-            raise IrtoolError(f"the key '{key}' must start with the number of its step, as in 0/{key}", inputs)
-        steps[step][name] = load
-    if not steps:
-        raise IrtoolError("there are no steps in it", inputs)
-    return {step: steps[step] for step in sorted(steps, key=int)}
+def _earlier_run(output: Path) -> Checkpoint | None:
+    if is_stream(output):
+        raise IrtoolError("--resume reads the output, so that must be a file", output)
+    earlier = Checkpoint(output) if output.exists() else None
+    if earlier and earlier.progress is None:
+        raise IrtoolError("this file records no step to resume from; give it as --state, with another output", output)
+    meetings = Meetings()
+    seen = set(meetings.hold(earlier.progress if earlier else None))
+    if meetings.loss or len(seen) > 1:
+        raise IrtoolError(meetings.loss or "the ranks do not all find the same file here; copy it to each", output)
+    return earlier
+
+
+def _matched_state(paths: Sequence[Path], variables: list[str], wanted: Iterable[str]) -> dict[str, Array]:
+    """The values in the files. Each file must have some of the `variables`, and whatever does not match is reported."""
+    state: dict[str, Array] = {}
+    remarks = []
+    for path in paths:
+        arrays = load_state(path)
+        if variables and not arrays.keys() - {SEED}:
+            raise IrtoolError("the state matches no variable: it has no named array", path)
+        if unknown := strangers(arrays, variables, path):
+            remarks.append(f"{path}: the program has no variable for {len(unknown)} of its arrays: {listed(unknown)}")
+        state |= arrays
+    needed = [name for name in wanted if name != SEED]
+    lacking = [name for name in needed if name not in state]
+    if paths and lacking:
+        remarks.append(f"the state has no value for {len(lacking)} of {len(needed)} variables: {listed(lacking)}")
+    for remark in remarks if world().rank == 0 else ():
+        warnings.warn(remark, IrtoolWarning, stacklevel=1)
+    return state
 
 
 def init(
@@ -77,7 +103,11 @@ def init(
     rank: int | None,
     device: str,
 ) -> None:
-    program, given = _api.load(startup), load_state(*state)
-    check_outputs([output], sources := [*program.sources, *state, *filter(None, [sharding])])
+    state_format(output)
+    program = _api.load(startup)
+    sources = [*program.sources, *state, *filter(None, [sharding])]
+    check_outputs([output], sources)
+    variables = variables_of(program)
+    given = _matched_state(state, variables, variables)
     part = part_of(program, given, Sharding.load(sharding) if sharding else None, rank)
-    write_checkpoint(materialize(program, given, seed, backend, part, device), output, sources)
+    write_state(materialize(program, given, seed, backend, part, device), [*variables, *given], output, sources)

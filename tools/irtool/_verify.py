@@ -127,7 +127,7 @@ def _parting(wrong: Sequence[Value], ours: Mapping[Value, Array], theirs: Sequen
     while pending:
         if (op := pending.pop().op) is not None and op not in suspects:
             suspects.add(op)
-            pending += [x for x in op.reads() if x in ours and not _is_among(ours[x], theirs, tolerance)]
+            pending += [x for x in op.reads() if x in ours and not is_among(ours[x], theirs, tolerance)]
     # Constants and weights that were folded away have no counterpart, so ops that see an input come first.
     ordered = [op for op in dict.fromkeys(value.op for value in ours) if op in suspects and op is not None]
     if not ordered:
@@ -151,7 +151,7 @@ def _reached_by_inputs(ops: Iterable[Op]) -> set[Op]:
     return reached
 
 
-def _is_among(array: Array, others: Iterable[Array], tolerance: float) -> bool:
+def is_among(array: Array, others: Iterable[Array], tolerance: float) -> bool:
     """Passes put channels last."""
     layouts = [array, np.moveaxis(array, 1, -1)] if array.ndim > 2 else [array]
     return any(difference(layout, other).is_within(tolerance) for other in others for layout in layouts)

@@ -8,7 +8,8 @@ from typing import Any
 
 from ...ir.errors import IrtoolError
 from ...ir.types import Array
-from .disk import index_npz, npz_comment, read_limited
+from .disk import read_limited
+from .npz import Npz
 
 FORMAT, VERSION = "irtool.compiled", 2
 PLAN, BINARIES, WEIGHTS = "plan.json", "binaries.npz", "weights.npz"
@@ -48,12 +49,13 @@ class CompiledFolder:
         if (version := self.content.get("version")) != VERSION:
             raise IrtoolError(f"the folder has format version {version}, and this irtool reads up to {VERSION}", path)
         self._mark = mark_of(self.content)
-        for name in BINARIES, WEIGHTS:
-            if npz_comment(path / name) != self._mark:
+        self._archives = {name: Npz(path / name) for name in (BINARIES, WEIGHTS)}
+        for name, archive in self._archives.items():
+            if archive.comment != self._mark:
                 raise IrtoolError(f"{PLAN} and {name} were not written together; compile the model again", path)
 
     def arrays(self, name: str) -> dict[str, Callable[[], Array]]:
-        return index_npz(self.path / name)
+        return self._archives[name].loaders()
 
     def edited(self) -> list[str]:
         """The sources that are no longer what the plan was made from. One that was deleted does not count."""
@@ -61,7 +63,7 @@ class CompiledFolder:
         digests = self.content["sources"]
         names = [name for name, path in present.items() if _text_digest(read_limited(path)) != digests[name]]
         weights = self.path / f"{PROGRAM}.npz"
-        if weights.is_file() and npz_comment(weights) != self._mark:
+        if weights.is_file() and Npz(weights).comment != self._mark:
             names.append(weights.name)
         return names
 

@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 
 from ...ir.errors import IrtoolError
 from ...ir.types import DType
-from .foreign import EXPORT_ADVICE, foreign_kind
+from .foreign import EXPORT_ADVICE, LITE, foreign_kind
 from .schema import Attr, ShallowProgram, VarType
 
 DENSE, ARRAY = 7, 13
@@ -25,6 +25,8 @@ _FIELDS = (
     "i", "f", "s", "ints", "floats", "strings", "b", "bools", "block_idx", "l", "blocks_idx", "longs", "float64s",
     "var_name", "vars_name", "float64", "scalar", "scalars",
 )  # fmt: skip
+# Paddle-Lite's optimiser can write this format too. It fuses ops into its own, and notes a kernel on each.
+_LITE_ATTRIBUTE = b"__@kernel_type_attr@__"
 _VariableType = tuple[int, int, tuple[int, ...], int]
 _REFERENCES = (_FIELDS.index("var_name"), _FIELDS.index("vars_name"))
 
@@ -89,6 +91,8 @@ class BlockDesc:
 def read_program(data: bytes) -> list[BlockDesc]:
     if not data:
         raise IrtoolError("the file is empty")
+    if data[0] == 0x0A and _LITE_ATTRIBUTE in data:
+        raise IrtoolError(f"this is not a Paddle program but {LITE}")
     try:
         blocks = ShallowProgram.FromString(data).blocks
         if blocks and all(block.HasField("parent_idx") and block.idx == at for at, block in enumerate(blocks)):
@@ -103,6 +107,14 @@ def read_program(data: bytes) -> list[BlockDesc]:
     if data[0] == 0x0A and b"\x08\x00\x10\xff" in data[:12]:
         raise IrtoolError("the Paddle program is truncated or damaged")
     raise IrtoolError("this is not a Paddle program (a ProgramDesc protobuf)")
+
+
+def stored_variables(blocks: list[BlockDesc]) -> list[VarDesc]:
+    return list({each.name: each for block in blocks for each in block.variables.values() if each.is_stored}.values())
+
+
+def read_stored_variables(data: bytes) -> list[VarDesc]:
+    return stored_variables(read_program(data))
 
 
 def dtype_of(code: int) -> DType:

@@ -1,23 +1,16 @@
-"""Reads and writes the user's files: arrays by name, and outputs that appear whole or not at all."""
+"""Reads the user's files."""
 
 import contextlib
-import functools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import sys
+import threading
+import weakref
+from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
 
 from ...ir.errors import IrtoolError
-from ...ir.lazy import np
 from ...ir.limits import MOST_FILE_BYTES
-from ...ir.types import Array
 from .foreign import HEAD_BYTES, foreign_kind
-
-if TYPE_CHECKING:
-    import zipfile
-
-_LONGEST_KEY = 65_000
-Content = str | Callable[[IO[bytes]], None]
 
 
 @contextlib.contextmanager
@@ -25,7 +18,11 @@ def explaining_os_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise IrtoolError((error.strerror or str(error)).lower(), error.filename) from error
+        raise IrtoolError(cause_of(error), error.filename) from error
+
+
+def cause_of(error: OSError) -> str:
+    return (error.strerror or str(error)).lower()
 
 
 def read_head(path: Path) -> bytes:
@@ -49,92 +46,48 @@ def read_limited(path: Path) -> bytes:
     return b"".join(chunks)
 
 
-def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
-    sources = [path for path in inputs if path.exists()]
-    for path in outputs:
-        if path.is_dir():
-            raise IrtoolError("this is a folder, and the output needs a file name", path)
-        if path.is_file() and any(path.samefile(source) for source in sources):
-            raise IrtoolError("this is one of the inputs, and irtool will not write over it", path)
-
-
-def write_files(contents: Mapping[Path, Content], inputs: Iterable[Path]) -> None:
-    """No file is replaced until all have been written."""
-    check_outputs(contents, inputs)
-    staged: dict[Path, Path] = {}
+def stamp_of(file: Path | int) -> tuple[int, int, int] | None:
+    """What changes when a file is written or replaced. `None` if there is no such file."""
     try:
-        for path, content in contents.items():
-            try:
-                target = draft = path
-                if path.is_file() or not path.exists():  # a pipe or a device cannot be replaced
-                    target = path.resolve()
-                    target.parent.mkdir(parents=True, exist_ok=True)
-                    staged[target] = draft = target.with_name(f".irtool-{os.urandom(8).hex()}.tmp")
-                with draft.open("wb") as file:
-                    if isinstance(content, str):
-                        file.write(content.encode())
-                    else:
-                        content(file)
-            except OSError as error:
-                raise IrtoolError(f"cannot write it: {(error.strerror or str(error)).lower()}", path) from error
-        with explaining_os_errors():
-            for target, draft in staged.items():
-                draft.replace(target)
-    finally:
-        for draft in staged.values():
-            draft.unlink(missing_ok=True)
+        status = os.stat(file)
+    except FileNotFoundError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def npz_content(arrays: Iterable[tuple[str, Array]], comment: str = "") -> Content:
-    """Unlike `numpy.savez`, this takes any name, and needs only one array in memory at a time."""
+class OpenFile:
+    """A file that is read later, and is sliced as `bytes` are. It gives what it held when it was opened, or an error.
 
-    def write(file: IO[bytes]) -> None:
-        import zipfile
+    It may be deleted or replaced meanwhile. It is not mapped, since a mapping follows whatever is written to the file.
+    """
 
-        with zipfile.ZipFile(file, "w") as archive:
-            archive.comment = comment.encode()
-            for name, array in arrays:
-                if "\0" in name or len(name.encode()) > _LONGEST_KEY:  # zipfile would cut it short, or crash
-                    raise IrtoolError(f"an .npz file cannot hold the name {name[:80]!r}")
-                with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
-                    np.lib.format.write_array(member, array, allow_pickle=False)
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.file = path.open("rb")
+        weakref.finalize(self, self.file.close)
+        self._stamp = stamp_of(self.file.fileno())
+        self._size = os.fstat(self.file.fileno()).st_size
+        self._seeking = threading.Lock()
 
-    return write
+    def __len__(self) -> int:
+        return self._size
 
+    def __getitem__(self, span: slice) -> bytes:
+        start, stop, _ = span.indices(self._size)
+        pieces = []
+        while start < stop and (piece := self._read(start, stop - start)):
+            pieces.append(piece)
+            start += len(piece)
+        self.check_unchanged()
+        return b"".join(pieces)
 
-def index_npz(path: Path) -> dict[str, Callable[[], Array]]:
-    """A loader for each array of an .npz file."""
-    import zipfile
+    def _read(self, start: int, count: int) -> bytes:
+        if sys.platform == "win32":
+            with self._seeking:
+                self.file.seek(start)
+                return self.file.read(count)
+        return os.pread(self.file.fileno(), count, start)  # forked processes share the file's position
 
-    with _reading_npz(path):
-        archive = zipfile.ZipFile(path)  # open while any loader lives, since opening it reads the whole index
-    return {
-        name.removesuffix(".npy"): functools.partial(_read_member, path, archive, name) for name in archive.namelist()
-    }
-
-
-def npz_comment(path: Path) -> str:
-    import zipfile
-
-    with _reading_npz(path), zipfile.ZipFile(path) as archive:
-        return archive.comment.decode(errors="replace")
-
-
-def read_npz(path: Path) -> dict[str, Array]:
-    return {name: load() for name, load in index_npz(path).items()}
-
-
-def _read_member(path: Path, archive: "zipfile.ZipFile", member: str) -> Any:
-    with _reading_npz(path), archive.open(member) as file:
-        return np.lib.format.read_array(file, allow_pickle=False)
-
-
-@contextlib.contextmanager
-def _reading_npz(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # zipfile, zlib and NumPy's header parser each have their own
-        head = read_head(path)
-        kind = None if head.startswith(b"PK") else foreign_kind(head)
-        cause = f"but {kind}" if kind else f"({error})"
-        raise IrtoolError(f"this is not a readable .npz file of named arrays {cause}", path) from error
+    def check_unchanged(self) -> None:
+        if stamp_of(self.file.fileno()) != self._stamp:
+            raise IrtoolError("the file was written to after irtool opened it; load it again", self.path)

@@ -4,9 +4,10 @@ import re
 
 HEAD_BYTES = 512
 EXPORT_ADVICE = "export an inference model with paddle.jit.save or paddle.static.save_inference_model"
+LITE = "a Paddle-Lite model; use the model that its `opt` tool was given"
 _KINDS = (
     (rb"version https://git-lfs", "a Git LFS pointer; fetch the real file with `git lfs pull`"),
-    (rb".{257}ustar", "a tar archive; unpack it first"),
+    (rb".{257}ustar", "a tar archive; unpack it, or name it as MODEL with the suffix .tar"),
     (rb"\x1f\x8b", "a gzip archive; unpack it first"),
     (rb"BZh[1-9]|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!", "a compressed archive; unpack it first"),
     (rb"PK\x03\x04.{26}[ -~]*?\.pkl", "a PyTorch checkpoint"),
@@ -19,7 +20,9 @@ _KINDS = (
     (rb".{4}TFL3", "a TensorFlow Lite model"),
     (rb"GGUF", "a GGUF model"),
     (rb'.{4}\0{4}\{"', "a safetensors file of weights"),
-    (rb"[\0-\x02]\0(v?\d+\.\d|[0-9a-f]{7})", "a Paddle-Lite model; use the model that its `opt` tool was given"),
+    (rb"[\0-\x02]\0(v?\d+\.\d|[0-9a-f]{7})", LITE),
+    (rb"[^\0]\0{11}(\xff{4}|\0{4}[^\0].\0{6})", LITE),  # __model__.nb: how many blocks, and block 0 with its parent
+    (rb"[^\0].\0{6}[^\0]\0{7}[!-~]{2}", f"the weights of {LITE}"),  # param.nb: how many, and the first one's name
     (rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a\x42]", "an ONNX model; use the Paddle model that it was made from"),
     (rb"\x89PNG|\xff\xd8\xff", "an image"),
     (rb"\s*blocks \{", "a ProgramDesc printed as text; irtool reads the binary form"),

@@ -1,18 +1,23 @@
-"""Reads .pdparams and .pdopt files. They are pickles, so only the few constructors of arrays may be called."""
+"""Reads and writes .pdparams and .pdopt files. They are pickles, so a reader calls only stand-ins of its own."""
+
+from __future__ import annotations
 
 import codecs
 import collections
 import io
 import pickle
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...ir.errors import IrtoolError
 from ...ir.lazy import np
-from ...ir.types import Array, DType
+from ...ir.types import Array
+from .disk import read_head
 from .foreign import foreign_kind
+from .outputs import Content
+from .suffixes import PICKLES, suffix_of
 
-SUFFIXES = (".pdparams", ".pdopt")
 _NAMES, _PIECES = "StructuredToParameterName@@", "UnpackBigParamInfor@@"
 
 
@@ -25,9 +30,12 @@ class _Dtype:
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self.code = state[1].replace("|", "") + self.code
 
-    def view(self, data: bytes | str, shape: tuple[int, ...], order: Any) -> Array:
+    def view(self, data: bytes | str, shape: tuple[int, ...], order: Any) -> Array | None:
+        """`None` for text, which a checkpoint may hold beside its variables."""
         dtype = np.dtype(self.code)
-        if dtype.name not in (each.value for each in DType):
+        if dtype.kind in "SU":
+            return None
+        if dtype.kind not in "biufc":
             raise IrtoolError(f"it holds an array of {dtype}, which irtool does not support")
         data = data.encode("latin1") if isinstance(data, str) else data
         return np.frombuffer(data, dtype).astype(dtype.name, copy=False).reshape(shape, order=order)
@@ -42,6 +50,17 @@ class _Array:
         self.array = _Dtype.view(dtype, data, shape, "F" if is_fortran else "C")
 
 
+class _StaticTensor(NamedTuple):
+    content: Any
+
+
+def _static_tensor(expression: str, variables: dict[str, Any]) -> _StaticTensor:
+    """Stands in for `eval`. Paddle pickles a tensor of a static program as `eval("data", {"data": array})`."""
+    if expression != "data":
+        raise IrtoolError("the pickle asks for eval to run code, and irtool reads only arrays from one")
+    return _StaticTensor(variables["data"])
+
+
 _ALLOWED: dict[tuple[str, str], Any] = {
     ("numpy", "ndarray"): _Array,
     ("numpy", "dtype"): _Dtype,
@@ -50,15 +69,33 @@ _ALLOWED: dict[tuple[str, str], Any] = {
     ("numpy.core.numeric", "_frombuffer"): lambda data, dtype, shape, order: _Dtype.view(dtype, data, shape, order),
     ("collections", "OrderedDict"): collections.OrderedDict,
     ("_codecs", "encode"): lambda text, encoding: codecs.encode(text, "latin1"),
+    ("builtins", "tuple"): tuple,
+    ("builtins", "set"): tuple,
+    ("builtins", "frozenset"): tuple,
+    ("builtins", "bytes"): lambda: b"",
+    ("builtins", "eval"): _static_tensor,
 }
 
 
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        key = module.replace("numpy._core", "numpy.core"), name
+        key = module.replace("numpy._core", "numpy.core").replace("__builtin__", "builtins"), name
         if key not in _ALLOWED:
             raise IrtoolError(f"the pickle asks for {module}.{name}, and irtool reads only arrays from one")
         return _ALLOWED[key]
+
+
+def is_pickle(path: Path) -> bool:
+    """Its first bytes outrank its name. `paddle.save` takes any name, and irtool 0.1 gave any to an .npz file."""
+    head = read_head(path) if path.is_file() else b""
+    if head.startswith((b"\x80", b"PK")):
+        return head.startswith(b"\x80")
+    return suffix_of(path) in PICKLES
+
+
+def pickle_content(arrays: Iterable[tuple[str, Array]]) -> Content:
+    """A dict by variable name, as `paddle.static.save` writes one."""
+    return lambda file: pickle.dump({name: np.asarray(array) for name, array in arrays}, file, protocol=4)
 
 
 def read_pickle(path: Path) -> dict[str, Array]:
@@ -67,12 +104,7 @@ def read_pickle(path: Path) -> dict[str, Array]:
     try:
         _check_opcodes(data)
         content = _Unpickler(io.BytesIO(data), encoding="latin1").load()
-        arrays = _arrays(content, set())
-        for name, split in content.get(_PIECES, {}).items():
-            whole = np.concatenate([arrays.pop(piece) for piece in split["slices"]])
-            arrays[name] = whole.reshape(split["OriginShape"])
-        names = content.get(_NAMES, {})
-        return {str(names.get(key, key)): array for key, array in arrays.items()}
+        return _by_name(_entries(content, "", "", set()))
     except IrtoolError as error:
         raise error.at(path) from None
     except Exception as error:  # a damaged pickle can raise anything
@@ -90,16 +122,64 @@ def _check_opcodes(data: bytes) -> None:
             raise IrtoolError("the pickle is truncated or damaged")
 
 
-def _arrays(content: dict[str, Any], seen: set[int]) -> dict[str, Array]:
-    seen.add(id(content))
+class _Entry(NamedTuple):
+    """`place` has the keys that lead to it. A tensor is one of Paddle's, and not an array that the user added."""
+
+    name: str
+    array: Array
+    place: str
+    is_tensor: bool
+
+
+def _entries(item: Any, name: str, place: str, seen: set[int]) -> Iterator[_Entry]:
+    """The arrays in an item that is stored under `name`, at any depth."""
+    is_tensor = False
+    if isinstance(item, _StaticTensor):
+        item, is_tensor = item.content, True
+    elif isinstance(item, tuple) and len(item) == 2 and isinstance(item[0], str) and _array_in(item[1]) is not None:
+        (name, item), is_tensor = item, True  # a dynamic tensor inside a container
+    array = _array_in(item)
+    if array is not None and name:
+        yield _Entry(name, array, place, is_tensor)
+    if not isinstance(item, dict | list | tuple) or id(item) in seen:
+        return
+    seen.add(id(item))
+    if isinstance(item, dict):
+        names = item.get(_NAMES, {})
+        for key, inner in _with_pieces_joined(item).items():
+            yield from _entries(inner, str(names.get(key, key)), f"{place}/{key}".removeprefix("/"), seen)
+    else:
+        for index, inner in enumerate(item):
+            yield from _entries(inner, "", f"{place}/{index}".removeprefix("/"), seen)
+
+
+def _array_in(item: Any) -> Array | None:
+    array = item.array if isinstance(item, _Array) else item
+    return array if isinstance(array, np.ndarray) else None
+
+
+def _with_pieces_joined(content: dict[Any, Any]) -> dict[Any, Any]:
+    """Under protocols 2 and 3, Paddle splits a very large array."""
+    content = dict(content)
+    for key, split in content.pop(_PIECES, {}).items():
+        pieces: list[Any] = [_array_in(content.pop(piece)) for piece in split["slices"]]
+        content[key] = np.concatenate(pieces).reshape(split["OriginShape"])
+    return content
+
+
+def _by_name(entries: Iterable[_Entry]) -> dict[str, Array]:
+    """No value may silently win over another of its name, as an averaged copy of a model would over the model."""
+    namesakes = collections.defaultdict(list)
+    for entry in entries:
+        namesakes[entry.name].append(entry)
     arrays = {}
-    for key, item in content.items():
-        if isinstance(item, tuple) and len(item) == 2 and isinstance(item[0], str):
-            key, item = item  # how a tensor inside a nested container is stored
-        if isinstance(item, _Array):
-            item = item.array
-        if isinstance(item, np.ndarray):
-            arrays[key] = item
-        elif isinstance(item, dict) and id(item) not in seen:
-            arrays |= _arrays(item, seen)
+    for name, (first, *others) in namesakes.items():
+        rivals = [other for other in others if not np.array_equal(first.array, other.array, equal_nan=True)]
+        if not rivals:
+            arrays[name] = first.array
+        elif first.is_tensor or rivals[0].is_tensor:
+            places = f"{first.place} and {rivals[0].place}"
+            raise IrtoolError(f"it has two values for '{name}', at {places}; save the ones to use on their own")
+        else:
+            arrays |= {entry.place: entry.array for entry in (first, *others)}
     return arrays

@@ -1,51 +1,46 @@
-"""Finds a model's weight files and indexes their records. The data is mapped, and read only when it is used."""
+"""Finds a model's weight files and indexes their records."""
 
-import math
-import mmap
+import contextlib
 import os
-import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-import attrs
-from google.protobuf.message import DecodeError
-
 from ...ir.errors import IrtoolError
-from ...ir.lazy import np
-from ...ir.limits import check_tensor
-from ...ir.types import FLOATS, Array, DType, TensorType
-from .desc import VarDesc, dtype_of
-from .foreign import HEAD_BYTES, foreign_kind
-from .pickles import SUFFIXES, read_pickle
-from .schema import TensorDesc
+from ...ir.types import DType, TensorType
+from . import methods
+from .archives import stays_inside
+from .desc import VarDesc
+from .disk import OpenFile, read_limited
+from .pickles import is_pickle, read_pickle
+from .records import Buffer, Record, check_fit, every_record, fits, records_of
+from .suffixes import in_any_case
+
+# Gives the stored variables of a program from the bytes of its file.
+VariablesReader = Callable[[bytes], Sequence[VarDesc]]
 
 
-@attrs.frozen
-class Record:
-    """One stored tensor."""
+def index_weights(
+    model: Path, params: Path | None, variables: Sequence[VarDesc], read_variables: VariablesReader | None = None
+) -> dict[str, Record]:
+    """The record of each variable, or nothing if no weights lie beside the model and none were named.
 
-    path: Path
-    type: TensorType
-    load: Callable[[], Array]
-
-
-def index_weights(model: Path, params: Path | None, variables: Sequence[VarDesc]) -> dict[str, Record]:
-    """The record of each variable, or nothing if no weights lie beside the model and none were named."""
+    With `read_variables`, the file may be one that the model shares with the other methods of its layer.
+    """
     if params is not None and not params.exists():
         raise IrtoolError("no such file or folder", params)
-    source = params or next((path for path in usual_places(model) if path.is_file()), model.parent)
-    if source.suffix in SUFFIXES:
+    source = params or weights_file(model) or model.parent
+    if source.is_dir():
+        return _one_file_each(source, variables, is_named=params is not None)
+    if is_pickle(source):
         return _pickled(source, variables)
-    if not source.is_dir():
-        return _combined(source, sorted(variables, key=lambda variable: variable.name.encode()))
-    entries = set(os.listdir(source))
-    files = {v.name: _inside(source, v.name) if v.name.partition("/")[0] in entries else None for v in variables}
-    missing = [name for name, file in files.items() if file is None]
-    if len(missing) == len(files) and params is None:
-        return {}
-    if missing:
-        raise IrtoolError(f"{len(missing)} of {len(files)} weight files are missing, such as '{missing[0]}'", source)
-    return {v.name: _combined(source / v.name, [v], mapped=False)[v.name] for v in variables}
+    buffer = OpenFile(source) if source.is_file() else source.read_bytes()
+    try:
+        return records_of(source, buffer, _in_order(variables))
+    except IrtoolError:
+        shared = read_variables and _shared(source, buffer, model, variables, read_variables)
+        if not shared:
+            raise
+        return shared
 
 
 def usual_places(model: Path) -> list[Path]:
@@ -53,14 +48,32 @@ def usual_places(model: Path) -> list[Path]:
     return [model.with_name(name) for name in names]
 
 
+def weights_file(model: Path, coming: Path | None = None) -> Path | None:
+    """The file beside a program that has its weights, supposing that `coming` is there too."""
+    for place in map(in_any_case, usual_places(model)):
+        if place == coming or os.path.isfile(place):
+            return place
+    return next(filter(os.path.isfile, methods.shared_places(model)), None)
+
+
+def _in_order(variables: Iterable[VarDesc]) -> list[VarDesc]:
+    return sorted(variables, key=lambda variable: variable.name.encode())
+
+
 def _pickled(path: Path, variables: Sequence[VarDesc]) -> dict[str, Record]:
     """These files name their arrays, so they may hold only some. The optimiser's are in a file of their own."""
     records = {}
-    for file in [each for each in dict.fromkeys([path.with_suffix(".pdopt"), path]) if each.is_file()]:
+    files = dict.fromkeys([in_any_case(path.with_suffix(".pdopt")), path])
+    for file in filter(os.path.isfile, files):
         arrays = read_pickle(file)
         for variable in (variable for variable in variables if variable.name in arrays):
-            type = TensorType(DType((array := arrays[variable.name]).dtype.name), array.shape)
-            _check_fit(variable, type.dtype, array.shape, file)
+            array = arrays[variable.name]
+            if array.dtype.name not in (each.value for each in DType):
+                raise IrtoolError(
+                    f"'{variable.name}' is an array of {array.dtype}, which irtool does not support", file
+                )
+            type = TensorType(DType(array.dtype.name), array.shape)
+            check_fit(variable, type, file)
             records[variable.name] = Record(file, type, array.view)
     if variables and not records:
         raise IrtoolError(
@@ -69,78 +82,51 @@ def _pickled(path: Path, variables: Sequence[VarDesc]) -> dict[str, Record]:
     return records
 
 
-def _inside(folder: Path, name: str) -> Path | None:
-    """A variable's file. Its name may hold a slash, but must not lead out of the folder."""
-    if Path(name).anchor or ".." in Path(name).parts or "\0" in name:
-        return None
-    return folder / name if (folder / name).is_file() else None
+def _one_file_each(folder: Path, variables: Sequence[VarDesc], is_named: bool) -> dict[str, Record]:
+    """They are read at once, since there may be too many to keep open."""
+    entries = set(os.listdir(folder))
 
+    def has_file(name: str) -> bool:
+        return name.partition("/")[0] in entries and stays_inside(name) and os.path.isfile(folder / name)
 
-def _combined(path: Path, variables: Sequence[VarDesc], mapped: bool = True) -> dict[str, Record]:
-    """Each mapping keeps a descriptor open, so a model with a file for every variable has them read instead."""
-    with path.open("rb") as file:
-        can_map = mapped and path.stat().st_size
-        buffer = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if can_map else file.read()
-    records, offset = {}, 0
-    try:
-        if buffer[:4].strip(b"\0"):
-            raise IrtoolError(
-                f"this is not a file of Paddle weights but {foreign_kind(buffer[:HEAD_BYTES]) or 'something else'}"
-            )
-        for variable in variables:
-            records[variable.name], offset = _record(path, buffer, offset, variable)
-        if extra := len(buffer) - offset:
-            raise IrtoolError(
-                f"the weights do not fit the program: {extra} bytes remain after its {len(records)} tensors"
-            )
-    except IrtoolError as error:
-        raise error.at(path) from None
+    missing = [variable.name for variable in variables if not has_file(variable.name)]
+    if len(missing) == len(variables) and not is_named:
+        return {}
+    if missing:
+        message = f"{len(missing)} of {len(variables)} weight files are missing, such as '{missing[0]}'"
+        raise IrtoolError(message, folder)
+    records: dict[str, Record] = {}
+    for variable in variables:
+        file = folder / variable.name
+        records |= records_of(file, file.read_bytes(), [variable])
     return records
 
 
-def _record(path: Path, buffer: bytes | mmap.mmap, offset: int, variable: VarDesc) -> tuple[Record, int]:
-    truncated = IrtoolError(f"the weights end before '{variable.name}' does: they are truncated or from another model")
+def _shared(
+    path: Path, buffer: Buffer, model: Path, variables: Sequence[VarDesc], read_variables: VariablesReader
+) -> dict[str, Record]:
+    """The model's own among the records of several methods, or nothing if the file is not of that kind."""
     try:
-        version, levels = struct.unpack_from("<IQ", buffer, offset)
-        offset += 12
-        for _ in range(levels):
-            offset += 8 + struct.unpack_from("<Q", buffer, offset)[0]
-        tensor_version, length = struct.unpack_from("<II", buffer, offset)
-        offset += 8 + length
-        if offset > len(buffer):
-            raise truncated
-        header = TensorDesc.FromString(buffer[offset - length : offset])
-    except (struct.error, OverflowError):
-        raise truncated from None
-    except DecodeError:
-        header = None
-    if header is None or version or tensor_version or not length or min(header.dims, default=0) < 0:
-        raise IrtoolError(f"the record of '{variable.name}' is damaged")
-    dims, dtype = tuple(header.dims), dtype_of(header.data_type)
-    _check_fit(variable, dtype, dims, path)
-    check_tensor(f"the weight '{variable.name}'", dims, dtype.itemsize)
-    end = offset + math.prod(dims) * dtype.itemsize
-    if end > len(buffer):
-        raise truncated
-
-    def load() -> Array:
-        array = np.frombuffer(buffer, dtype.value, math.prod(dims), offset)
-        return np.require(array.reshape(dims), requirements="A")  # BLAS cannot use unaligned data
-
-    return Record(path, TensorType(dtype, dims), load), end
-
-
-def _check_fit(variable: VarDesc, dtype: DType, dims: tuple[int, ...], path: Path) -> None:
-    declared = TensorType(dtype_of(variable.data_type), variable.dims)
-    is_quantized = dtype is DType.i8 and declared.dtype in FLOATS  # Paddle's quantisers leave the declaration as it was
-    if not (dtype is declared.dtype or is_quantized) or not _fits(dims, variable.dims):
-        stored = TensorType(dtype, dims)
+        records = every_record(path, buffer)
+    except IrtoolError:
+        return {}
+    own = {variable.name: variable for variable in variables}
+    is_marked = methods.is_marked_as_shared(path)
+    for family in methods.families(model):
+        with contextlib.suppress(IrtoolError):  # a program that cannot be read is no method of this layer
+            known = {each.name: each for other in family for each in read_variables(read_limited(other))} | own
+            places = _places(known, records)
+            if (is_marked or len(known) == len(records)) and own.keys() <= places.keys():
+                return {name: records[places[name]] for name in own}
+    if is_marked and len(records) > len(own):
         raise IrtoolError(
-            f"the weights do not fit the program: '{variable.name}' is {declared}, but the file has {stored}", path
+            f"the file was saved with combine_params, and which of its {len(records)} nameless tensors are this "
+            "program's cannot be told; put the programs of the other methods beside it, or save without that option",
+            path,
         )
+    return {}
 
 
-def _fits(stored: tuple[int, ...], declared: tuple[int, ...]) -> bool:
-    if len(stored) != len(declared):  # Paddle 2.5 changed [1] into [], and its quantiser stores scales as [1, n]
-        return [size for size in stored if size != 1] == [size for size in declared if size != 1]
-    return all(b < 0 or a == b for a, b in zip(stored, declared))
+def _places(variables: dict[str, VarDesc], records: Sequence[Record]) -> dict[str, int]:
+    names = [variable.name for variable in _in_order(variables.values())]
+    return methods.certain_places(names, len(records), lambda name, at: fits(variables[name], records[at].type))

@@ -7,7 +7,7 @@ from ...ir.errors import IrtoolError
 from ...ir.lazy import np
 from ...ir.names import SEED
 from ...ir.program import Program, Weights
-from ..files.desc import DENSE, read_program
+from ..files.desc import DENSE, read_program, read_stored_variables, stored_variables
 from ..files.weights import index_weights, usual_places
 from .driver import check_supported, translate
 from .nesting import check_nesting
@@ -19,10 +19,10 @@ def load_legacy(model: Path, data: bytes, params: Path | None) -> Program:
         blocks = read_program(data)
         check_supported(blocks)
         check_nesting(blocks)
-        stored = list({v.name: v for block in blocks for v in block.variables.values() if v.is_stored}.values())
+        stored = stored_variables(blocks)
         if other := [variable.name for variable in stored if variable.kind != DENSE]:
             raise IrtoolError(f"the weight '{other[0]}' is not a dense tensor")
-        records = index_weights(model, params, stored) if stored or params else {}
+        records = index_weights(model, params, stored, read_stored_variables) if stored or params else {}
         program = translate(blocks, {name: record.type for name, record in records.items()})
     except IrtoolError as error:
         raise error.at(model) from error.__cause__

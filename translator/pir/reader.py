@@ -41,9 +41,8 @@ def load_pir(model: Path, data: bytes, params: Path | None) -> Program:
         block = main_block(data)
         try:
             _check_supported(block)
-            stored = [variable_of(op) for op in _walk(block) if op["#"] == "p"]
-            stored = [variable for variable in stored if variable.persistable]
-            records = index_weights(model, params, stored) if stored or params else {}
+            stored = _stored_variables(block)
+            records = index_weights(model, params, stored, read_stored_variables) if stored or params else {}
             program = _Reader({name: record.type for name, record in records.items()}).program(block)
         except MALFORMED as error:
             raise IrtoolError(f"the Paddle 3 program is damaged ({type(error).__name__}: {error})") from error
@@ -53,6 +52,18 @@ def load_pir(model: Path, data: bytes, params: Path | None) -> Program:
     program.weights = Weights({name: record.load for name, record in records.items()}, hint)
     program.sources = (model, *dict.fromkeys(record.path for record in records.values()))
     return program
+
+
+def _stored_variables(block: Json) -> list[VarDesc]:
+    variables = [variable_of(op) for op in _walk(block) if op["#"] == "p"]
+    return [variable for variable in variables if variable.persistable]
+
+
+def read_stored_variables(data: bytes) -> list[VarDesc]:
+    try:
+        return _stored_variables(main_block(data))
+    except MALFORMED as error:
+        raise IrtoolError(f"the Paddle 3 program is damaged ({type(error).__name__}: {error})") from error
 
 
 def main_block(data: bytes) -> Json:

@@ -15,6 +15,7 @@ from ..ir.names import SEED
 from ..ir.rebuild import rebuild
 from ..ir.types import Array, format_shape
 from ..passes.training.lazy_init import Window, lazy_init, output_windows, startup_of
+from ._matching import variables_of, warn_of_misnaming
 from ._sharding import Sharding
 
 # NumPy holds each step of a random draw in memory, so it takes a variable in pieces. A kernel holds none.
@@ -38,6 +39,8 @@ def initialize(
     A drawn value depends only on the seed and on the name and shape of its variable. With `sharding`, only the part
     that `rank` holds is made; by default that is the rank of this process.
     """
+    variables = variables_of(startup)
+    warn_of_misnaming(state or {}, variables, variables)
     part = part_of(startup, state or {}, sharding, rank)
     return dict(materialize(startup, state or {}, seed, backend, part, device))
 

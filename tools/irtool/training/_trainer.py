@@ -1,27 +1,36 @@
 """Runs a training program step by step, and keeps its variables."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+import collections
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from .._api import select_outputs
+from .._fetching import select_outputs
 from ..backends.build import backend_named, build_model
 from ..backends.model import Model
 from ..backends.ranks.layouts import choose_layout
 from ..backends.ranks.parts import shape_of
-from ..ir import IrtoolError, Program
+from ..backends.watching import NanWatch, undoer
+from ..ir import IrtoolError, Program, TensorType
 from ..ir.names import SEED, gradient_of
 from ..ir.rebuild import rebuild
 from ..ir.types import Array
 from ..passes.optimise.cleanup import eliminate_dead_code, hoist_parameters
 from ..passes.training.gradients import aggregate_gradients
+from ._checking import InputCheck
+from ._matching import variables_of, warn_of_misnaming
 from ._sharding import Sharding
 from ._startup import fitted, materialize, seed_array
+
+# A sharded trainer needs a model for each shape of its inputs, and each model holds device memory.
+_MODELS_KEPT = 8
 
 
 class Trainer:
     """Each variable takes its value from `state`, or else from the program's weights, or else from `startup`.
+
+    A `state` that has none of the variables is refused.
 
     `fetch` names what a step returns; a gradient that the program lacks is built. By default the backend is Triton
     if a variable was placed on a GPU or a `device` is named, and otherwise NumPy.
@@ -50,7 +59,9 @@ class Trainer:
         self._backend = backend_named(backend, precision, device)
         hoist_parameters(self._program)
         self._layout = choose_layout(self._program, sharding)
-        self._models: dict[Hashable, tuple[Program, Model]] = {}
+        self._models: collections.OrderedDict[Hashable, tuple[Program, Model]] = collections.OrderedDict()
+        self._checks: dict[frozenset[str], InputCheck] = {}
+        warn_of_misnaming(state or {}, variables_of(program, startup), program.parameters)
         weights, state = self._program.weights, self._layout.own_state(state or {})
         values = {name: weights[name] for name in weights if name not in state}
         values |= {SEED: seed_array(seed)} if seed is not None and SEED in self._types else {}
@@ -80,15 +91,8 @@ class Trainer:
         Besides its inputs, `feeds` may give a variable a new value, and may give `v@GRAD` as the seed gradient of `v`.
         """
         store, weights, layout = self._backend.store, self._program.weights, self._layout
-        assigned = {name: fitted(name, feeds[name], self._types[name]) for name in feeds if name in self._types}
-        inputs = {name: np.asarray(array) for name, array in feeds.items() if name not in assigned}
-        seeded = frozenset(filter(None, map(gradient_of, inputs)))
-        if (key := (seeded, layout.variant(inputs, assigned))) not in self._models:
-            aggregate_gradients(program := rebuild(self._program), supplied=sorted(seeded))
-            if self._fetch:
-                select_outputs(program, self._fetch)
-            self._models[key] = program, build_model(layout.own_program(program, inputs), self._backend)
-        program, model = self._models[key]
+        assigned, inputs = self._sorted(feeds)
+        program, model = self._model_for(inputs, assigned)
         own = layout.own_inputs(program, inputs, store)
         for name in weights.shared.keys() & self._types.keys():
             store[name] = layout.cut(name, weights.checked(name, self._types[name]))
@@ -106,6 +110,49 @@ class Trainer:
             weights.shared[name](array)
         return layout.finish(program, results)
 
+    def _sorted(self, feeds: Mapping[str, Any]) -> tuple[dict[str, Array], dict[str, Array]]:
+        """The new values of variables, and the inputs."""
+        assigned = {name: fitted(name, feeds[name], self._types[name]) for name in feeds if name in self._types}
+        return assigned, {name: np.asarray(array) for name, array in feeds.items() if name not in assigned}
+
+    def _step_program(self, seeded: frozenset[str]) -> Program:
+        program = rebuild(self._program)
+        aggregate_gradients(program, supplied=sorted(seeded))
+        if self._fetch:
+            select_outputs(program, self._fetch)
+        return program
+
+    def _model_for(self, inputs: dict[str, Array], assigned: dict[str, Array]) -> tuple[Program, Model]:
+        key = _seeded(inputs), self._layout.variant(inputs, assigned)
+        if key not in self._models:
+            if len(self._models) == _MODELS_KEPT:
+                self._models.popitem(last=False)
+            program = self._step_program(_seeded(inputs))
+            self._models[key] = program, build_model(self._layout.own_program(program, inputs), self._backend)
+        self._models.move_to_end(key)
+        return self._models[key]
+
+    def _check(self, feeds: Mapping[str, Any]) -> None:
+        """Raise what a step would for the names, types and shapes of these feeds, on whichever rank."""
+        _, inputs = self._sorted(feeds)
+        seeded = _seeded(inputs)
+        if seeded not in self._checks:
+            self._checks[seeded] = InputCheck(self._step_program(seeded))
+        for share in self._layout.shares(inputs):
+            self._checks[seeded](share)
+
+    def _undoer(self, feeds: Mapping[str, Any]) -> Callable[[], None]:
+        """What puts back the variables after a step on these feeds. The trainer is then good only for its state."""
+        return undoer(self._backend.store, self._changing, feeds.keys() & self._types.keys())
+
+    def _nan_watch(self) -> NanWatch:
+        """For this rank's part of each variable that one step hands to the next."""
+        types = {}
+        for name in filter(self._changing.__contains__, self._program.parameters):
+            window = self._layout.part(name, shape_of(self._types[name]))
+            types[name] = TensorType(self._types[name].dtype, tuple(map(len, window)))
+        return NanWatch(self._backend, types)
+
     def state(self) -> dict[str, Array]:
         """A copy of every variable, whole. A trainer that is given it goes on exactly as this one would."""
         return {name: np.array(array) for name, array in self._variables()}
@@ -115,3 +162,8 @@ class Trainer:
         yield from self._idle.items()
         for name in filter(store.__contains__, self._types):
             yield from [(name, weights[name])] if name in weights.shared else self._layout.saved(name, store[name])
+
+
+def _seeded(inputs: Mapping[str, Array]) -> frozenset[str]:
+    """The variables whose gradients are among the inputs."""
+    return frozenset(filter(None, map(gradient_of, inputs)))

@@ -1,0 +1,58 @@
+"""The batches of a run: an .npz file whose keys are STEP/NAME."""
+
+import hashlib
+from pathlib import Path
+
+from ..ir import IrtoolError
+from ..ir.types import Array
+from ..translator.files.npz import Npz
+from ._checkpoints import Progress
+
+
+class Batches:
+    """`labels` has each step's number, in order, with the way that the keys spell it."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._arrays = path, Npz(path)
+        self._names: dict[int, list[str]] = {}
+        labels: dict[int, str] = {}
+        for key in self._arrays:
+            label, _, name = key.partition("/")
+            if not label.isdecimal() or not name:
+                raise IrtoolError(f"the key '{key}' must start with the number of its step, as in 0/{key}", path)
+            step = int(label)
+            if labels.setdefault(step, label) != label:
+                raise IrtoolError(f"the steps {labels[step]} and {label} have the same number", path)
+            self._names.setdefault(step, []).append(name)
+        if not labels:
+            raise IrtoolError("there are no steps in it", path)
+        self.labels = dict(sorted(labels.items()))
+        self._digests = self._running_digests()
+
+    def _running_digests(self) -> dict[int, str]:
+        """From the checksums in the archive's index, so no batch is read."""
+        digest, digests = hashlib.sha256(), {}
+        for step, label in self.labels.items():
+            for name in sorted(self._names[step]):
+                checksum = self._arrays.checksum(f"{label}/{name}")
+                digest.update(f"{step}/{name}={checksum};".encode())
+            digests[step] = digest.hexdigest()[:16]
+        return digests
+
+    def feeds(self, step: int) -> dict[str, Array]:
+        return {name: self._arrays[f"{self.labels[step]}/{name}"] for name in self._names[step]}
+
+    def progress(self, step: int) -> Progress:
+        return Progress(step, self._digests[step])
+
+    def after(self, progress: Progress | None) -> list[int]:
+        """The steps that remain. The file has either all the finished ones, unchanged, or none of them."""
+        if progress is None:
+            return list(self.labels)
+        if min(self.labels) <= progress.step and self._digests.get(progress.step) != progress.batches:
+            raise IrtoolError(
+                f"the batches up to step {progress.step} are not those that the run has taken. To train on others, "
+                "give its output as --state",
+                self._path,
+            )
+        return [step for step in self.labels if step > progress.step]
