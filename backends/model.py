@@ -1,21 +1,21 @@
 """A program made ready to call: checks the feeds, and rebuilds for shapes that its symbolic form did not foresee."""
 
 import functools
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..ir.errors import IrtoolError, UnmetRequirement
+from ..ir.names import divided_variable
 from ..ir.program import Program
 from ..ir.rebuild import pin, rebuild
 from ..ir.types import Array, TensorType, bind_shapes
 from .base import Runner
+from .offsets import check_offsets, check_unused_offsets, undivided_inputs
 from .runtime.dlpack import on_host
 
 _PINNED_KEPT = 8
-_LOD = re.compile(r"(\.lod)+$")
 Shapes = Mapping[str, Sequence[int]]
 
 
@@ -29,6 +29,7 @@ class Model:
     def __init__(self, program: Program, prepare: Callable[[Program], Runner], device: str) -> None:
         general = prepare(rebuild(program))
         self._start(types_of(program), program.output_names, general, lambda shapes: prepare(pin(program, shapes)))
+        self._undivided: Callable[[], set[str]] = undivided_inputs(program).copy
         self.device = device
 
     def _start(
@@ -47,7 +48,7 @@ class Model:
         if stream is not None and not (isinstance(stream, int) and 0 <= stream < 2**64):
             raise IrtoolError(f"a stream is given by its handle, as in torch's stream.cuda_stream, not as {stream!r}")
         with self._general.turn(stream):
-            feeds = _checked(self._inputs, inputs, self._general.adopt)
+            feeds = _checked(self._inputs, inputs, self._general.adopt, self._undivided)
             shapes = {name: feed.shape for name, feed in feeds.items()}
             symbols = bind_shapes(self._inputs, shapes)
             try:
@@ -70,15 +71,19 @@ def check_not_empty(symbols: Mapping[str, int]) -> None:
 
 def checked_feeds(program: Program, inputs: Mapping[str, Any]) -> dict[str, Array]:
     """The feeds as arrays, in the program's order."""
-    return _checked(types_of(program), inputs, lambda given, _: on_host(given))
+    return _checked(types_of(program), inputs, lambda given, _: on_host(given), lambda: undivided_inputs(program))
 
 
 def _checked(
-    wanted: Mapping[str, TensorType], inputs: Mapping[str, Any], adopt: Callable[[Any, bool], Any]
+    wanted: Mapping[str, TensorType],
+    inputs: Mapping[str, Any],
+    adopt: Callable[[Any, bool], Any],
+    undivided: Callable[[], set[str]],
 ) -> dict[str, Any]:
-    # Offsets that the program has no use for may be given all the same.
-    if unknown := [name for name in inputs if name not in wanted and _LOD.sub("", name) not in wanted]:
+    unused = [name for name in inputs if name not in wanted]
+    if unknown := [name for name in unused if divided_variable(name)[0] not in wanted]:
         raise IrtoolError(f"the program has no input '{unknown[0]}'; its inputs are {', '.join(wanted) or 'none'}")
+    check_unused_offsets(unused, wanted, undivided)
     if missing := [name for name in wanted if name not in inputs]:
         raise IrtoolError(f"no value was given for the input {', '.join(f'{n} ({wanted[n]})' for n in missing)}")
     feeds = {}
@@ -93,10 +98,5 @@ def _checked(
         feeds[name] = np.asarray(feed, type.dtype.value) if is_array else feed  # in this machine's byte order
     for name, feed in feeds.items():
         if (offsets := feeds.get(f"{name}.lod")) is not None and offsets.ndim == 1 and feed.shape:
-            _check_offsets(name, offsets, feed.shape[0] - name.endswith(".lod"))
+            check_offsets(name, offsets, feed.shape[0] - name.endswith(".lod"))
     return feeds
-
-
-def _check_offsets(name: str, offsets: Array, count: int) -> None:
-    if not len(offsets) or offsets[0] != 0 or offsets[-1] != count or (offsets[1:] < offsets[:-1]).any():
-        raise IrtoolError(f"the offsets in '{name}.lod' must rise from 0 to {count}, but are {offsets}")

@@ -1,5 +1,7 @@
 """Variable names that have a meaning."""
 
+from collections.abc import Iterable
+
 # The state of the random numbers: one int64, which a program that draws any advances at each run.
 SEED = "@SEED@"
 # A replica's share of the batch, by which it scales its gradients.
@@ -22,3 +24,17 @@ def stream_of(name: str) -> int:
     import hashlib
 
     return int.from_bytes(hashlib.sha256(name.encode()).digest()[:7])
+
+
+def divided_variable(name: str) -> tuple[str, int]:
+    """The variable whose offsets have this name, and their level from the rows out: `x.lod.lod` gives `("x", 2)`."""
+    depth = 0
+    while name.endswith(".lod"):
+        name, depth = name.removesuffix(".lod"), depth + 1
+    return name, depth
+
+
+def lod_levels_of(names: Iterable[str]) -> dict[str, int]:
+    """How many levels of offsets these inputs give each variable that they give any."""
+    levels = sorted(map(divided_variable, names))
+    return {name: depth for name, depth in levels if depth}

@@ -148,7 +148,12 @@ def symbol(name: str, extent: Size | None = None) -> Expr:
     if extent is not None:
         return from_atom(Symbol(name, Kind.INDEX, extent))
     is_plain = _WORD.fullmatch(name) and not _MEANS_SOMETHING_ELSE.fullmatch(name)
-    return from_atom(Symbol(name if is_plain else f"symbol({json.dumps(name)})", Kind.INPUT))
+    return spelled(name if is_plain else f"symbol({json.dumps(name)})")
+
+
+def spelled(text: str) -> Expr:
+    """The size of an input that prints as `text`."""
+    return from_atom(Symbol(text, Kind.INPUT))
 
 
 def numbered(kind: Kind, number: int) -> Expr:

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 from marks import BACKENDS
-from recorded import op_cases
+from recorded import assert_close, op_cases, read
 
 import irtool
 from irtool.ir import IrtoolError, pd
+from irtool.translator.files.schema import ProgramDesc
 
 CASES = {case.name: case for case in op_cases()}
 
@@ -66,3 +67,30 @@ def test_offsets_that_no_op_reads_are_accepted_but_not_demanded():
     assert list(case.load().inputs) == ["X0"]
     with pytest.raises(IrtoolError, match=r"no input 'Z\.lod'"):
         run(case.name, **{"Z.lod": [0, 9]})
+
+
+def with_undeclared_offsets(folder):
+    """A recorded `sequence_expand` of sequences, whose program says that X has none."""
+    case = next(case for name, case in CASES.items() if ".sequence_expand." in name and "X0.lod" in case.inputs)
+    desc = ProgramDesc.FromString(case.data)
+    next(each for each in desc.blocks[0].vars if each.name == b"X0").type.lod_tensor.lod_level = 0
+    (folder / "model.pdmodel").write_bytes(desc.SerializeToString())
+    np.savez(folder / "in.npz", **case.inputs)
+    return case
+
+
+def test_offsets_that_are_fed_but_not_declared_are_used(command, tmp_path):
+    case = with_undeclared_offsets(tmp_path)
+    command("run", "model.pdmodel", "--inputs", "in.npz", "-o", "out.npz")
+    assert_close(read(tmp_path / "out.npz"), case.expected)
+    assert_close(irtool.build(irtool.load("model.pdmodel", lod_levels={"X0": 1}))(case.inputs), case.expected)
+
+
+def test_offsets_that_come_after_the_translation_are_refused(command, tmp_path):
+    case = with_undeclared_offsets(tmp_path)
+    with pytest.raises(IrtoolError, match=r"without 'X0\.lod'.*lod_levels={'X0': 1}"):
+        irtool.build(irtool.load("model.pdmodel"))(case.inputs)
+    command("translate", "model.pdmodel", "-o", "stored.ir")
+    assert "Paddle would use" in command("run", "stored.ir", "--inputs", "in.npz", "-o", "out.npz", status=1)
+    with pytest.raises(IrtoolError, match=r"without 'X0\.lod\.lod'"):
+        run("sequences.sequence_pool.0", **{"X0.lod.lod": [0, 1]})

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from ..ir import IrtoolError, Program, parse
@@ -20,10 +21,10 @@ _LOOKS_LIKE_JSON = re.compile(rb'(?:\xef\xbb\xbf)?\s*{\s*"')
 _UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 
 
-def read_model(path: Path, params: Path | None) -> Program:
+def read_model(path: Path, params: Path | None, lod_levels: Mapping[str, int] | None = None) -> Program:
     with explaining_os_errors():
         stamp = stamp_of(path)
-        program = _read_any(path, params)
+        program = _read_any(path, params, lod_levels)
         if path.is_file() and stamp_of(path) != stamp:  # its weights may be those of its successor
             raise IrtoolError("the file was replaced while irtool read it; load it again", path)
     for op in program.body.walk():
@@ -42,7 +43,7 @@ def format_of(path: Path, data: bytes) -> str:
     return "json" if suffix_of(path) == ".json" or _LOOKS_LIKE_JSON.match(data) else "pdmodel"
 
 
-def _read_any(path: Path, params: Path | None) -> Program:
+def _read_any(path: Path, params: Path | None, lod_levels: Mapping[str, int] | None) -> Program:
     data = read_limited(path)
     format = format_of(path, data)
     if format == "ir":
@@ -51,7 +52,7 @@ def _read_any(path: Path, params: Path | None) -> Program:
         from .pir.reader import load_pir
 
         return load_pir(path, data, params)
-    return load_legacy(path, data, params)
+    return load_legacy(path, data, params, lod_levels)
 
 
 def weights_path(path: Path) -> Path:

@@ -5,7 +5,7 @@ import numpy as np
 from ...ir.types import Array
 
 
-class _Spacious(np.ndarray):  # type: ignore[type-arg]
+class _Spacious(np.ndarray):
     """Memory that was made here, with room for more rows than its array has."""
 
 

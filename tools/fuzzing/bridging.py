@@ -1,5 +1,6 @@
 """The check that a model keeps its results as irtool moves it between Paddle 2 and Paddle 3, both live."""
 
+import re
 import tempfile
 import zlib
 from collections.abc import Iterator
@@ -29,6 +30,7 @@ from .compare import (
 from .oracle import Answer, Oracle
 
 REFUSED_BY_IRTOOL = "refused by irtool"
+_NAMES_A_GAP = re.compile("unsupported op types|cannot be exported|not supported")
 # Rows of docs/differences.md.
 GUESSED, EMPTY, DEQUANTISED = "a guess about a size", "an empty tensor in a converted model", "dequantising in Paddle 3"
 
@@ -137,7 +139,9 @@ class _Journey:
 
 
 def _refusal(error: Exception) -> Verdict:
-    return Verdict(REFUSED_BY_IRTOOL, str(error)) if isinstance(error, irtool.IrtoolError) else failure(error)
+    """Any error but one that says what irtool lacks is a fault."""
+    is_gap = isinstance(error, irtool.IrtoolError) and _NAMES_A_GAP.search(str(error))
+    return Verdict(REFUSED_BY_IRTOOL, str(error)) if is_gap else failure(error)
 
 
 def _without_offsets(results: Results) -> Results:

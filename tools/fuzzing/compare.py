@@ -53,8 +53,8 @@ def model_file(case: Case, built: bytes, symbolic: bool) -> bytes:
         block.ops.insert(column, block.ops.pop())
     for column, name in enumerate(case.fetches):
         _join(block.ops.add(type=b"fetch"), column, name.encode(), b"fetch")
-    for name, kind in (b"feed", _FEEDS), (b"fetch", _FETCHES):
-        block.vars.add(name=name, persistable=True).type.kind = kind
+    for holder, kind in (b"feed", _FEEDS), (b"fetch", _FETCHES):
+        block.vars.add(name=holder, persistable=True).type.kind = kind
     return bytes(desc.SerializeToString())
 
 

@@ -47,7 +47,7 @@ WRONG_BACKWARD_OPS = {
     "a small aligned box": "roi_align",
     "a unit diagonal": "triangular_solve",
     "a window beyond its sequence": "sequence_conv",
-    "a transposed convolution with channels last": "conv2d_transpose conv3d_transpose depthwise_conv2d_transpose",
+    "a transposed convolution with channels last": "conv2d_transpose",
     "the old lstm": "lstm",
     "lengths in both directions": "rnn",
 }

@@ -24,13 +24,20 @@ PathLike: TypeAlias = str | os.PathLike[str]
 Shapes: TypeAlias = Mapping[str, Sequence[int]]
 
 
-def load(model: PathLike, *, params: PathLike | None = None, fetch: Sequence[str] = ()) -> Program:
+def load(
+    model: PathLike,
+    *,
+    params: PathLike | None = None,
+    fetch: Sequence[str] = (),
+    lod_levels: Mapping[str, int] | None = None,
+) -> Program:
     """Read a legacy model or a Paddle 3 `.json` (its file, prefix, folder or archive), or an `.ir` file.
 
     `params` names the weights if they are not beside it. `fetch` names variables to output instead of its own.
+    `lod_levels` gives inputs of a legacy model more levels of offsets than it declares.
     """
     load_installed()
-    program = read_located(Path(model), None if params is None else Path(params))
+    program = read_located(Path(model), None if params is None else Path(params), lod_levels)
     if fetch:
         select_outputs(program, [fetch] if isinstance(fetch, str) else fetch)
     return program

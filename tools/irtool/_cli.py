@@ -17,9 +17,10 @@ from . import __version__, _api
 from ._plugins import load_file, load_installed
 from .ir import IrtoolError, Program
 from .ir.errors import IrtoolWarning, printable, printable_lines
+from .ir.names import lod_levels_of
 from .ir.rebuild import pin
 from .translator.files.disk import explaining_os_errors
-from .translator.files.npz import npz_content, read_npz
+from .translator.files.npz import Npz, npz_content, read_npz
 from .translator.files.outputs import check_outputs, send, write_files
 from .translator.files.suffixes import PROGRAM_FORMATS, output_format, suffix_of
 
@@ -54,13 +55,17 @@ _device = click.option(
 _fetch = click.option("--fetch", multiple=True, metavar="NAME", help="Output this variable instead. Repeatable.")
 
 
+def _fed_levels(inputs: Path | None) -> dict[str, int]:
+    return lod_levels_of(Npz(inputs)) if inputs else {}
+
+
 def _with_program(command: Callable[..., None]) -> Callable[..., None]:
     @click.argument("model", type=_PATH)
     @_params
     @_fetch
     @functools.wraps(command)
     def loading(model: Path, params: Path | None, fetch: Sequence[str], **options: Any) -> None:
-        program = _api.load(model, params=params, fetch=fetch)
+        program = _api.load(model, params=params, fetch=fetch, lod_levels=_fed_levels(options.get("inputs")))
         program.sources += _plugins()
         command(program, **options)
 
@@ -242,7 +247,7 @@ def run(
         feeds = read_npz(inputs) if inputs else {}
         built = _api.load_compiled(model, device=device)
     else:
-        program = _api.load(model, params=params, fetch=fetch)
+        program = _api.load(model, params=params, fetch=fetch, lod_levels=_fed_levels(inputs))
         sources += program.sources
         _check_results_file(output, sources)
         feeds = checked_feeds(program, read_npz(inputs) if inputs else {})
@@ -301,7 +306,8 @@ def verify_command(
     if b is None and not passes and len(params) < 2 and options["backend"] == "numpy":
         raise click.UsageError("there is nothing to compare with; give B, --passes or --backend")
     weights: Sequence[Path | None] = params or (None,)
-    first, second = _api.load(a, params=weights[0]), _api.load(b or a, params=weights[-1])
+    load = functools.partial(_api.load, lod_levels=_fed_levels(inputs))
+    first, second = load(a, params=weights[0]), load(b or a, params=weights[-1])
     run_passes(second, passes)
     feeds = read_npz(inputs) if inputs else generated_inputs(first, shapes, seed)
     forms = Form(first, unoptimized), Form(second, functools.partial(_api.build, **options))

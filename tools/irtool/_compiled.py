@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 import re
 import warnings
@@ -18,10 +19,11 @@ from .backends.runtime.executable import Executable
 from .backends.runtime.interpreter import Interpreter
 from .backends.runtime.memory import DeviceStore
 from .backends.runtime.packing import unpack
-from .ir import DType, IrtoolError, Program, TensorType, symbol
+from .ir import DType, IrtoolError, Program, TensorType
 from .ir.errors import IrtoolWarning
 from .ir.program import Weights
 from .ir.rebuild import pin
+from .ir.sizes import spelled
 from .translator.files import compiled
 from .translator.files.compiled import CompiledFolder
 from .translator.files.disk import read_limited, stamp_of
@@ -131,8 +133,9 @@ class _CompiledModel(Model):
         self._start(
             inputs, folder.content["outputs"], Executable(plan, functions, weights.checked, queue, store), pinned
         )
+        self._undivided = functools.partial(set, folder.content.get("undivided", ()))
         self.device = gpu.description
 
 
 def _type(dtype: str, shape: list[int | str]) -> TensorType:
-    return TensorType(DType(dtype), tuple(symbol(size) if isinstance(size, str) else size for size in shape))
+    return TensorType(DType(dtype), tuple(spelled(size) if isinstance(size, str) else size for size in shape))

@@ -10,6 +10,7 @@ import numpy as np
 
 from .backends.base import check_requirement, input_requirements
 from .backends.model import check_not_empty, checked_feeds
+from .backends.offsets import undivided_inputs
 from .backends.runtime.kernel import Binary
 from .backends.runtime.packing import pack
 from .backends.runtime.plan import Plan
@@ -131,6 +132,7 @@ def _files(
         for each, own in zip(schedules, binaries)
     ]
     content = {"precision": precision, "inputs": list(inputs.items()), "outputs": program.output_names}
+    content["undivided"] = sorted(undivided_inputs(program))
     sources = {compiled.PROGRAM: str(program), compiled.KERNELS: schedules[0].source}
     manifest = compiled.manifest_of(content | {"targets": targets}, sources)
     mark = compiled.mark_of(manifest)

@@ -1,7 +1,7 @@
 """From a MODEL argument to the one program that it means."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from .ir import Program
@@ -25,9 +25,9 @@ def located(model: Path, params: Path | None) -> Iterator[tuple[Path, Path | Non
             yield first, archive
 
 
-def read_located(model: Path, params: Path | None) -> Program:
+def read_located(model: Path, params: Path | None, lod_levels: Mapping[str, int] | None) -> Program:
     with located(model, params) as (path, archive):
-        program = read_model(path, params)
+        program = read_model(path, params, lod_levels)
     if archive:
         program.sources = (archive, *program.sources)
         program.weights.hint = f"it is not in {params or archive}; name the weights with --params"

@@ -14,7 +14,7 @@ from ._opening import located
 from .ir import Block, DType, IrtoolError, Program, TensorType, Value
 from .ir.builtin import PARAMETER, YIELD
 from .ir.names import SEED
-from .ir.sizes import symbol
+from .ir.sizes import spelled
 from .ir.verifier import MALFORMED
 from .translator.files.archives import path_in
 from .translator.files.desc import DENSE, OpDesc, VarDesc, dtype_of, read_program, read_stored_variables
@@ -149,7 +149,7 @@ def _of_paddle3(path: Path, data: bytes) -> tuple[Outline, list[VarDesc]]:
 
 
 def _with_unknowns(dtype: DType, dims: Sequence[int]) -> TensorType:
-    return TensorType(dtype, tuple(symbol("?") if size < 0 else size for size in dims))
+    return TensorType(dtype, tuple(spelled("?") if size < 0 else size for size in dims))
 
 
 def _declared(variable: VarDesc | None) -> TensorType | None:

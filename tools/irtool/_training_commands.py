@@ -11,7 +11,7 @@ from .backends.ranks.meetings import Meetings
 from .backends.runtime.collectives import world
 from .ir import IrtoolError
 from .ir.errors import IrtoolWarning
-from .ir.names import SEED
+from .ir.names import SEED, lod_levels_of
 from .ir.types import Array
 from .training import Sharding, Trainer, load_state
 from .training._batches import Batches
@@ -30,11 +30,13 @@ def train(
 ) -> Stop | None:  # fmt: skip
     world().timeout = datetime.timedelta(seconds=timeout)
     output_format(output, "the output of a run", "npz")
-    program, first = _api.load(main, params=params), _api.load(startup) if startup else None
+    batches = Batches(inputs)
+    program = _api.load(main, params=params, lod_levels=lod_levels_of(batches.names))
+    first = _api.load(startup) if startup else None
     sources = [*program.sources, *(first.sources if first else ()), inputs, *state, *filter(None, [sharding])]
     if world().rank == 0:
         check_outputs([output], sources)
-    batches, variables = Batches(inputs), variables_of(program, first)
+    variables = variables_of(program, first)
 
     earlier = _earlier_run(output) if resume else None
     progress = earlier.progress if earlier else None

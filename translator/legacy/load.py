@@ -1,5 +1,6 @@
 """Loads a legacy model: its program, and the weights beside it."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from ...ir.bulk import in_bulk
@@ -7,18 +8,19 @@ from ...ir.errors import IrtoolError
 from ...ir.lazy import np
 from ...ir.names import SEED
 from ...ir.program import Program, Weights
-from ..files.desc import DENSE, read_program, read_stored_variables, stored_variables
+from ..files.desc import DENSE, BlockDesc, read_program, read_stored_variables, stored_variables
 from ..files.weights import index_weights, usual_places
 from .driver import check_supported, translate
 from .nesting import check_nesting
 
 
 @in_bulk()
-def load_legacy(model: Path, data: bytes, params: Path | None) -> Program:
+def load_legacy(model: Path, data: bytes, params: Path | None, lod_levels: Mapping[str, int] | None = None) -> Program:
     try:
         blocks = read_program(data)
         check_supported(blocks)
         check_nesting(blocks)
+        _declare_levels(blocks[0], lod_levels or {})
         stored = stored_variables(blocks)
         if other := [variable.name for variable in stored if variable.kind != DENSE]:
             raise IrtoolError(f"the weight '{other[0]}' is not a dense tensor")
@@ -33,3 +35,10 @@ def load_legacy(model: Path, data: bytes, params: Path | None) -> Program:
         program.weights[SEED] = np.zeros((), "int64")
     program.sources = (model, *dict.fromkeys(record.path for record in records.values()))
     return program
+
+
+def _declare_levels(block: BlockDesc, lod_levels: Mapping[str, int]) -> None:
+    """Paddle uses the offsets that are fed, however few levels the variable declares."""
+    for name in lod_levels.keys() & block.variables.keys():
+        variable = block.variables[name]
+        block.variables[name] = variable._replace(lod_level=max(variable.lod_level, lod_levels[name]))

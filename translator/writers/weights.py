@@ -18,7 +18,7 @@ def stored_types(program: Program) -> dict[str, TensorType]:
     return {name: types[name] for name in sorted(types, key=str.encode)}
 
 
-def weight_chunks(program: Program) -> Iterator[bytes]:
+def weight_chunks(program: Program) -> Iterator[bytes | memoryview]:
     for name, type in stored_types(program).items():
         header = TensorDesc(data_type=dtype_code(type.dtype), dims=type.shape).SerializeToString()
         yield struct.pack("<IQII", 0, 0, 0, len(header)) + header

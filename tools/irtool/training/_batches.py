@@ -39,6 +39,11 @@ class Batches:
             digests[step] = digest.hexdigest()[:16]
         return digests
 
+    @property
+    def names(self) -> set[str]:
+        """Of the arrays of any step."""
+        return {name for names in self._names.values() for name in names}
+
     def feeds(self, step: int) -> dict[str, Array]:
         return {name: self._arrays[f"{self.labels[step]}/{name}"] for name in self._names[step]}
 
