@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Iterable
 
 from ..ir.core import Value
 from ..ir.errors import IrtoolError
+from ..ir.internal_ops import without_lod
 from ..ir.names import divided_variable
-from ..ir.pd._undivided import without_lod
 from ..ir.program import Program
 from ..ir.types import Array
 

@@ -1,7 +1,7 @@
 """Keeps the expression of a size short, where each op of a chain would otherwise repeat the one before."""
 
 from ..ir.core import Value
-from ..ir.pd._naming import name_sizes
+from ..ir.internal_ops import name_sizes
 from ..ir.sizes import is_long
 
 

@@ -4,8 +4,8 @@ import math
 
 from .. import pd, prim
 from ..core import Value
+from ..internal_ops import once_per_edge, put_extremes
 from ..opdef import as_tuple
-from ..pd._extremes import once_per_edge, put_extremes
 from ..pd.special import trigamma
 from ..types import DType
 from ._table import derivative

@@ -5,7 +5,6 @@ The ops are public. Any other name that can be reached here is internal.
 """
 
 from ..opdef import publish_ops
-from . import _naming, _undivided  # noqa: F401 (stored programs may hold their ops)
 from .activation import *
 from .beams import *
 from .boxes import *

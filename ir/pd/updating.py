@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from .. import prim, sizes
+from .. import internal_ops, prim, sizes
 from ..core import Value
 from ..errors import IrtoolError
 from ..opdef import composite
@@ -10,7 +10,6 @@ from ..prim import Int, Ints
 from ..sizes import Size
 from ..types import DType, Scalar
 from ._common import check_choice, if_equal, positions
-from ._extremes import once_per_edge, put_extremes
 from ._places import checked, coordinates, flattened, places_along, places_at
 from ._slicing import Span, assigned_span
 from .elementwise import divide
@@ -164,7 +163,7 @@ def _combined(x: Value, places: Value, updates: Value, reduce: str, include_self
         return put(x, updates, "set")
     if reduce in ("amax", "amin", "max", "min"):  # as with the reductions of these names, the first two share ties
         largest, shares = reduce in ("amax", "max"), reduce in ("amax", "amin")
-        return put_extremes(x, places, updates, largest=largest, include_self=include_self, shares=shares)
+        return internal_ops.put_extremes(x, places, updates, largest=largest, include_self=include_self, shares=shares)
     combine, identity = ("add", 0) if reduce in ("add", "mean") else ("mul", 1)
     total = put(x if include_self else put(x, identity, "set"), updates, combine)
     if reduce != "mean":
@@ -187,7 +186,7 @@ def send_u_recv(x: Value, src_index: Value, dst_index: Value, out_size: Int = 0,
     sent = prim.take(x, flattened(src_index), axis=0)
     if reduce_op in ("MAX", "MIN"):
         sources, targets = (prim.convert(flattened(each), DType.i64) for each in (src_index, dst_index))
-        sent = once_per_edge(sent, targets * x.shape[0] + sources)
+        sent = internal_ops.once_per_edge(sent, targets * x.shape[0] + sources)
     return _pooled_rows(sent, flattened(dst_index), if_equal(count, 0, x.shape[0], count), reduce_op)
 
 

@@ -97,6 +97,8 @@ IMPORTERS.update({
     "share_data_": lambda op: op.build(pd.assign),
     "increment": lambda op: op.build(pd.scale, bias=op.take("value")),
     "shape64": lambda op: [pd.cast(*op.build(pd.shape), dtype=DType.i64)],
+    "argmax": lambda op: op.build(dtype=op.take("dtype", None) or DType.i64),
+    "argmin": lambda op: op.build(dtype=op.take("dtype", None) or DType.i64),
     "unique": lambda op: op.build(is_sorted=True),
     "array_length": lambda op: [length_of(op.take("x"))],
     "array_read": lambda op: [element_of(op.take("array"), op.take("i"))],

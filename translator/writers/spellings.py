@@ -155,6 +155,7 @@ _CONDITIONS: dict[OpDef[..., Any], Callable[[Op], bool]] = {
     pd.batch_norm: lambda op: op["scale"] is not None and op["bias"] is not None,
     pd.strided_slice: lambda op: sizes.at_least(op.result.numel, 1),  # or Paddle may read outside the range
     pd.heaviside: lambda op: op["x"].rank >= op["y"].rank,  # or Paddle swaps them
+    pd.add_n: lambda op: sizes.at_least(op.result.numel, 1),  # or Paddle loses the shape
     pd.flatten: lambda op: op["x"].dtype is not DType.bool,
     pd.unique: lambda op: bool(op["is_sorted"]),
     pd.scale: lambda op: _is_float32(op, "scale", "bias"),

@@ -3,7 +3,7 @@
 from ....ir import pd
 from ....ir.core import Value
 from ....ir.errors import IrtoolError
-from ....ir.pd._undivided import without_lod
+from ....ir.internal_ops import without_lod
 from ....ir.types import DType
 from ..legacy_op import LegacyOp, Outputs, rule
 from ..variables import LodTensor

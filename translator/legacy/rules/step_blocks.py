@@ -4,7 +4,7 @@ from ....ir import pd
 from ....ir.builtin import scan
 from ....ir.core import Value
 from ....ir.errors import IrtoolError
-from ....ir.pd._undivided import without_lod
+from ....ir.internal_ops import without_lod
 from ..legacy_op import LegacyOp, Outputs, rename, rule
 from ..stacks import Stack
 from ..variables import LodTensor, StackedArray

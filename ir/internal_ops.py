@@ -1,0 +1,44 @@
+"""Composite ops that are not public. Each marks a place in a program, or is there to have a gradient of its own."""
+
+from collections.abc import Sequence
+
+from . import prim, sizes
+from .core import Value
+from .opdef import composite, current_builder
+from .types import DType
+
+
+@composite
+def name_sizes(x: Value, *, axes: Sequence[int]) -> Value:
+    """`x`, with a new symbol for the size of each of these axes unless it is a number."""
+    shape = list(x.shape)
+    for axis in axes:
+        if not isinstance(shape[axis], int):
+            prim.read_sizes(prim.full(shape[axis], shape=(1,), dtype=DType.i64))
+            (name,) = current_builder().created[-1].symbols
+            shape[axis] = sizes.maximum(name, 0)
+    return prim.reshape(x, shape=shape)
+
+
+@composite
+def without_lod(x: Value) -> Value:
+    """`x` itself. Were it divided into sequences, Paddle would do something else with it here."""
+    return x
+
+
+@composite
+def put_extremes(x: Value, places: Value, updates: Value, *, largest: bool, include_self: bool, shares: bool) -> Value:
+    """The vector `x`, with the extreme of the updates to each place.
+
+    Elements that tie for it each get the whole gradient, or with `shares` an equal part.
+    """
+    order = prim.sort_order(updates, axis=0, count=updates.numel, descending=not largest)
+    places, updates = (prim.take(each, order, axis=0, checked=False) for each in (places, updates))
+    extremes = prim.scatter(x, places, updates, axis=0, combine="set")  # the last update wins
+    return (prim.maximum if largest else prim.minimum)(extremes, x) if include_self else extremes
+
+
+@composite
+def once_per_edge(rows: Value, edges: Value) -> Value:
+    """`rows` itself. Those with equal numbers in `edges` are copies of one, so they divide one gradient."""
+    return rows
