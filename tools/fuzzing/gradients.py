@@ -43,6 +43,7 @@ WRONG_BACKWARD_OPS = {
     "past a threshold": "mish soft_relu",
     "a running extreme of a scalar": "cummax cummin",
     "a first operand of lower rank": "elementwise_max elementwise_min",
+    "a power with an axis": "elementwise_pow",
     "a scale of zero": "group_norm",
     "a small aligned box": "roi_align",
     "a unit diagonal": "triangular_solve",
@@ -66,6 +67,11 @@ class _Element:
     slopes: Array
 
     def allows(self, gradient: np.floating[Any]) -> bool:
+        """At the edge of an op's domain there is only one slope. A step shows only the sign of a vertical one."""
+        if not len(self.slopes):
+            return False
+        if np.isinf(gradient):
+            return bool((self.slopes * np.sign(gradient) > 0).any())
         return bool(self.slopes.min() - self._slack <= gradient <= self.slopes.max() + self._slack)
 
     @property
@@ -137,7 +143,7 @@ def _compare(case: Case, seeds: dict[str, Tensor], results: Results, answer: Ans
             return known(TIED_MEDIAN)
         for place in map(tuple, np.argwhere(~agreeing(ours, theirs))[:_MOST_ELEMENTS_TRIED].tolist()):
             slopes = _one_sided_slopes(case, _taken(seeds, answer.program), source, place, oracle)
-            elements.append(_Element(f"{name}{list(place)}", ours[place], theirs[place], slopes))
+            elements.append(_Element(f"{name}{list(place)}", ours[place], theirs[place], slopes[~np.isnan(slopes)]))
     return _verdict_on(case.type, elements)
 
 

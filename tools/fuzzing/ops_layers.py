@@ -65,7 +65,8 @@ def per_channel(d: Draw) -> Case:
     groups = d.integer(1, 3)
     channels = groups * d.integer(1, 3)
     x, layout = _image(d, channels, d.integers(2, 5, 2), "float32")
-    affine, epsilon = {"Scale": d.real(channels), "Bias": d.real(channels)}, d.some(epsilon=d.number(1e-5, 1e-3))
+    scale = np.round(d.real(channels) * 8) / 8  # the backward op of group_norm divides by it, so none is tiny
+    affine, epsilon = {"Scale": scale, "Bias": d.real(channels)}, d.some(epsilon=d.number(1e-5, 1e-3))
     statistics = {"Mean": d.real(channels), "Variance": d.unit(channels), "is_test": True}
     response = d.some(n=d.pick(1, 3, 5), k=d.number(1, 2), alpha=d.number(0, 1), beta=d.number(0, 2))
     saved = "Y SavedMean- SavedVariance-"

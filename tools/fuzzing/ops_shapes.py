@@ -288,7 +288,7 @@ def sorting(d: Draw) -> Case:
     is_reordered = d.type == "top_k" or (d.type == "top_k_v2" and k == 1 and options.get("largest", True))
 
     def in_irtools_order() -> dict[str, Array] | Case:
-        if k == 1:
+        if k == 1 and ("K" not in options or options["K"].is_constant):
             return {"Indices.0": x.argmax(axis, keepdims=True)}
         return attrs.evolve(d.case("Out Indices", options, X=x), type="top_k_v2")
 

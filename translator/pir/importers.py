@@ -161,6 +161,11 @@ def _converted(x: Value, dtype: DType) -> Value:
     return x if x.dtype is dtype else pd.cast(x, dtype=dtype)
 
 
+@_importer("expand_as")
+def expand_as(op: PirOp) -> Sequence[Any]:
+    return op.build() if op.arguments["y"] else op.build(pd.expand, shape=op.take("target_shape"))
+
+
 @_importer("unbind")
 def unbind(op: PirOp) -> Sequence[Any]:
     x, axis = op.take("input"), op.take("axis")

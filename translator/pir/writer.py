@@ -45,6 +45,7 @@ _CONDITIONS: dict[OpDef[..., Any], Callable[[Op], bool]] = {
     pd.strided_slice: lambda op: not op["decrease_axis"],
     # It gives an empty result the shape that it would have along axis 0.
     pd.gather: lambda op: op["axis"] == 0 or sizes.at_least(op.result.numel, 1),
+    pd.histogram: lambda op: sizes.at_least(op["input"].numel, 1),  # it counts nothing in the dtype of the input
     pd.linear_interp: _has_no_centred_lone_pixel,
     pd.trilinear_interp: _has_no_centred_lone_pixel,
 }
