@@ -64,9 +64,10 @@ class _Journey:
     def export(self) -> Verdict:
         is_symbolic = zlib.crc32(self.original.program) % 2 == 0
         verdict = self._export(is_symbolic)
-        if is_symbolic and "AssertOp must be true" in verdict.detail:
+        is_fed_nothing = any(not tensor.array.size for tensor in self.case.fed.values())
+        if is_symbolic and verdict.name == DIFFERENT and (is_fed_nothing or "AssertOp must be true" in verdict.detail):
             pinned = self._export(is_symbolic=False)
-            verdict = known(GUESSED) if pinned.name == EQUAL else pinned
+            verdict = known(EMPTY if is_fed_nothing else GUESSED) if pinned.name == EQUAL else pinned
         if verdict.name == DIFFERENT and not forward.is_repeatable(self.case, self.original, self.paddle2):
             return Verdict(UNSTABLE, verdict.detail)
         return verdict
@@ -76,7 +77,11 @@ class _Journey:
             program = translated(self.case, self.original.program, is_symbolic)
         except Exception as error:
             return failure(error)
-        return self._write_and_run(program, "exported.json", self.paddle3, self.right, self.original.results)
+        accepted = [self.right, self.original.results]
+        if self.case.type == "top_k" and self.case.known:  # it is written as its successor, with that op's ties
+            successor = self.paddle2.run(attrs.evolve(self.case, type="top_k_v2"))
+            accepted += [successor.results] if isinstance(successor, Answer) else []
+        return self._write_and_run(program, "exported.json", self.paddle3, *accepted)
 
     def import_and_return(self) -> Iterator[tuple[str, Verdict]]:
         """Paddle 3's own translator only supplies a program of its ops. What they compute there is then the truth."""

@@ -84,6 +84,8 @@ def _reshape(x: Value, shape: Sequence[Size]) -> Value:
     """Where it can, it names a symbolic size by 0 or -1, which spares computing it."""
     if x.shape == tuple(shape):
         return x
+    if 0 in shape:  # which Paddle would take as a size to copy
+        return pd.full(shape, 0, dtype=x.dtype)
     target, may_be_empty = list(shape), [size for size in shape if not sizes.at_least(size, 1)]
     if not may_be_empty:
         target = [0 if isinstance(n, Expr) and x.shape[axis : axis + 1] == (n,) else n for axis, n in enumerate(shape)]
