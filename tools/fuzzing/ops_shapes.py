@@ -166,7 +166,7 @@ def crop(d: Draw) -> Case:
 
 
 def _bounds(d: Draw, x: Array, steps: str) -> tuple[dict[str, Any], list[int], bool]:
-    """The arguments of a slice, the shape that Python would give it, and whether it lies beyond the end."""
+    """The arguments of a slice, the shape that it should have, and whether it lies beyond the end."""
     axes, shape = sorted(axis % x.ndim for axis in d.axes(x.ndim, 1)[:2]), [*x.shape]
     bounds, dropped = [], []
     for axis in axes:
@@ -180,7 +180,8 @@ def _bounds(d: Draw, x: Array, steps: str) -> tuple[dict[str, Any], list[int], b
             end = start + 1 or 2**31 - 1
             dropped.append(axis)
         bounds.append((start, end, step))
-        shape[axis] = len(range(size)[start : None if step < 0 and end == -1 else end : step])
+        first, stop = (max(start, -size), max(end, -size)) if steps == "strides" else (start, end)
+        shape[axis] = len(range(size)[first : None if step < 0 and end == -1 else stop : step])
     arguments: dict[str, Any] = {"axes": axes, "decrease_axes" if steps == "steps" else "decrease_axis": dropped}
     for name, values in zip(filter(None, ("starts", "ends", steps)), zip(*bounds)):
         vector = "" if steps == "steps" else f"{name.title()}Tensor"
