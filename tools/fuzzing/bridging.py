@@ -30,6 +30,7 @@ from .compare import (
 from .oracle import Answer, Oracle
 
 REFUSED_BY_IRTOOL = "refused by irtool"
+_CANNOT_RUN = "Paddle cannot run it"
 _NAMES_A_GAP = re.compile("unsupported op types|cannot be exported|not supported")
 # Rows of docs/differences.md.
 GUESSED, EMPTY, DEQUANTISED = "a guess about a size", "an empty tensor in a converted model", "dequantising in Paddle 3"
@@ -65,12 +66,22 @@ class _Journey:
         is_symbolic = zlib.crc32(self.original.program) % 2 == 0
         verdict = self._export(is_symbolic)
         is_fed_nothing = any(not tensor.array.size for tensor in self.case.fed.values())
-        if is_symbolic and verdict.name == DIFFERENT and (is_fed_nothing or "AssertOp must be true" in verdict.detail):
+        if is_symbolic and verdict.name == DIFFERENT and (is_fed_nothing or self._stops_at_a_guess(verdict)):
             pinned = self._export(is_symbolic=False)
             verdict = known(EMPTY if is_fed_nothing else GUESSED) if pinned.name == EQUAL else pinned
         if verdict.name == DIFFERENT and not forward.is_repeatable(self.case, self.original, self.paddle2):
             return Verdict(UNSTABLE, verdict.detail)
         return verdict
+
+    def _stops_at_a_guess(self, verdict: Verdict) -> bool:
+        """Paddle may fail in an op that the guess was for before it reaches the assert, so irtool runs the export."""
+        if not verdict.detail.startswith(_CANNOT_RUN):
+            return False
+        try:
+            results_of(irtool.load(self.folder / "exported.json"), self.case)
+        except irtool.IrtoolError as error:
+            return "an assertion of the program is false" in str(error)
+        return False
 
     def _export(self, is_symbolic: bool) -> Verdict:
         try:
@@ -140,7 +151,7 @@ class _Journey:
             return Verdict(DIFFERENT, mismatch(answer.results, accepted[0]) or "")
         if any(array.size == 0 for array in accepted[0].values()):
             return known(EMPTY, answer)
-        return Verdict(DIFFERENT, f"Paddle cannot run it: {answer}")
+        return Verdict(DIFFERENT, f"{_CANNOT_RUN}: {answer}")
 
 
 def _refusal(error: Exception) -> Verdict:

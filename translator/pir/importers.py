@@ -212,6 +212,18 @@ def hardshrink(op: PirOp) -> Sequence[Any]:
     return [prim.where(prim.abs(x) < op.take("threshold", 0.5), 0, x)]
 
 
+@_importer("put_along_axis")
+def put_along_axis(op: PirOp) -> Sequence[Any]:
+    """Paddle 3 rounds a mean of integers down, and not towards zero."""
+    if op.arguments.get("reduce") != "mean" or op.arguments["arr"].dtype in FLOATS:
+        return op.build()
+    op.arguments["reduce"] = "add"
+    ones = {name: pd.full_like(op.arguments[name], 1) for name in ("arr", "values")}
+    (count,) = PirOp(op.name, op.arguments | ones).build()
+    (total,) = op.build()
+    return [pd.floor_divide(total, count)]
+
+
 @_importer("quantize_linear", "dequantize_linear")
 def quantizer(op: PirOp) -> Sequence[Any]:
     """Paddle 3 takes the levels from qmin and qmax, whatever bit_length says."""
