@@ -72,7 +72,7 @@ def on_edges(x: Any) -> Any:
     flat = nn.functional.grid_sample(row, paddle.concat([across, across * 0], -1), "nearest")
     deep = nn.functional.grid_sample(row[None], paddle.concat([across, across * 0, across * 0], -1)[None], "nearest")
     lone = nn.functional.interpolate(x[None], [1], mode="linear", data_format="NCW")
-    whole = paddle.cast(halves, "int64")
+    whole = paddle.cast(halves, "int64").reshape([3, 4]) - 1
     mean = paddle.put_along_axis(whole, paddle.zeros([1, 4], "int64"), whole[1:2], 0, "mean", broadcast=False)
     negated = halves * paddle.full_like(x, -1)  # with a zero that is negative
     return paddle.digamma(halves), paddle.digamma(negated), nn.functional.hardshrink(halves), flat, deep, lone, mean

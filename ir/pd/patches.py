@@ -89,7 +89,9 @@ def overlap_add(x: Value, *, hop_length: int, axis: int = -1) -> Value:
     x, first = (x, x.rank - 2) if axis else (prim.move_axis(x, 0, 1), 0)
     length, frames = x.shape[first : first + 2]
     extent = (frames - 1) * hop_length + length
-    return _added_at(x, _taps(extent, length, hop_length), first, extent)
+    for larger, smaller in (hop_length, 1), (extent, 0):
+        prim.require_at_least(larger, smaller, f"cannot add {frames} frames of {length} at hops of {hop_length}")
+    return _added_at(x, positions(length, 0, 2) + positions(frames, 1, 2) * hop_length, first, extent)
 
 
 def _unpooling(name: str, axes: int, layout: str) -> OpDef[..., Value]:
