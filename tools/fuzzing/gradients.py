@@ -49,6 +49,7 @@ WRONG_BACKWARD_OPS = {
     "a unit diagonal": "triangular_solve",
     "a window beyond its sequence": "sequence_conv",
     "a transposed convolution with channels last": "conv2d_transpose",
+    "an odd slice to assign to": "set_value",
     "the old lstm": "lstm",
     "lengths in both directions": "rnn",
 }
