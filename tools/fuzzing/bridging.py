@@ -62,13 +62,16 @@ class _Journey:
     paddle2: Oracle
     paddle3: Oracle
 
+    @property
+    def is_fed_nothing(self) -> bool:
+        return any(not tensor.array.size for tensor in self.case.fed.values())
+
     def export(self) -> Verdict:
         is_symbolic = zlib.crc32(self.original.program) % 2 == 0
         verdict = self._export(is_symbolic)
-        is_fed_nothing = any(not tensor.array.size for tensor in self.case.fed.values())
-        if is_symbolic and verdict.name == DIFFERENT and (is_fed_nothing or self._stops_at_a_guess(verdict)):
+        if is_symbolic and verdict.name == DIFFERENT and (self.is_fed_nothing or self._stops_at_a_guess(verdict)):
             pinned = self._export(is_symbolic=False)
-            verdict = known(EMPTY if is_fed_nothing else GUESSED) if pinned.name == EQUAL else pinned
+            verdict = known(EMPTY if self.is_fed_nothing else GUESSED) if pinned.name == EQUAL else pinned
         if verdict.name == DIFFERENT and not forward.is_repeatable(self.case, self.original, self.paddle2):
             return Verdict(UNSTABLE, verdict.detail)
         return verdict
@@ -149,7 +152,7 @@ class _Journey:
             paddle.restart()
         if isinstance(answer, Answer):
             return Verdict(DIFFERENT, mismatch(answer.results, accepted[0]) or "")
-        if any(array.size == 0 for array in accepted[0].values()):
+        if self.is_fed_nothing or any(array.size == 0 for array in accepted[0].values()):
             return known(EMPTY, answer)
         return Verdict(DIFFERENT, f"{_CANNOT_RUN}: {answer}")
 
