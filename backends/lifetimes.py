@@ -37,16 +37,22 @@ class Lifetimes:
         is_read_once = sum(operand in views for operand in op.operands) == 1
         return is_read_once and all(views.isdisjoint(each.reads()) for each in later)
 
-    def is_sole_use(self, value: Value, op: Op, assumed: frozenset[Value] = frozenset()) -> bool:
+    def is_sole_use(self, value: Value, op: Op) -> bool:
         """Like `is_last_use`, for a backend whose branches and loops hand a tensor on without copying it."""
-        if not self.is_last_use(value, op):
-            return False
-        if value in assumed:
-            return True
-        sources = self._sources(value)
-        if sources is None:
-            return value.op is not None and (value.op.definition is prim.put_row or _is_new(value.op))
-        return all(self.is_sole_use(source, user, assumed | {value}) for source, user in sources)
+        pending, seen = [(value, op)], set()
+        while pending:
+            source, user = pending.pop()
+            if not self.is_last_use(source, user):
+                return False
+            if source in seen:
+                continue
+            seen.add(source)
+            earlier = self._sources(source)
+            if earlier is not None:
+                pending += earlier
+            elif source.op is None or not (source.op.definition is prim.put_row or _is_new(source.op)):
+                return False
+        return True
 
     def _sources(self, value: Value) -> list[tuple[Value, Op]] | None:
         """If control flow gives the value, each that it may have been, with the op that handed that on."""
