@@ -28,7 +28,7 @@ from .compare import (
 )
 from .oracle import Answer, Oracle
 
-NO_GRADIENT = "no gradient in Paddle"
+NO_GRADIENT, RESULTS_ONLY = "no gradient in Paddle", "only results compared"
 _MOST_ELEMENTS_TRIED = 12
 # Powers of two, so that the moved input is exact. Rounding needs the long step in float32.
 _STEPS = {"float32": 2.0**-9, "float64": 2.0**-20}
@@ -66,9 +66,12 @@ class _Element:
     ours: np.floating[Any]
     theirs: np.floating[Any]
     slopes: Array
+    is_result_nan: bool
 
     def allows(self, gradient: np.floating[Any]) -> bool:
         """At the edge of an op's domain there is only one slope. A step shows only the sign of a vertical one."""
+        if np.isnan(gradient):
+            return self.is_result_nan
         if not len(self.slopes):
             return False
         if np.isinf(gradient):
@@ -92,12 +95,11 @@ class _Element:
 
 
 def judge(case: Case, oracle: Oracle) -> Verdict:
-    for name, tensor in case.fed.items():  # nothing has a slope at an infinity or a NaN
-        case = case if case.known else case.changed(name, np.asarray(np.nan_to_num(tensor.array, posinf=6, neginf=-4)))
-    if case.known:
+    if case.known:  # finite differences of a forward op that is wrong would show nothing
         verdict = forward.judge(case, oracle)
-        if verdict.name != EQUAL:
-            return verdict
+        return Verdict(RESULTS_ONLY) if verdict.name == EQUAL else verdict
+    for name, tensor in case.fed.items():  # nothing has a slope at an infinity or a NaN
+        case = case.changed(name, np.asarray(np.nan_to_num(tensor.array, posinf=6, neginf=-4)))
     plain = oracle.run(case)
     if isinstance(plain, str):
         return Verdict(REFUSED_BY_PADDLE, plain)
@@ -132,6 +134,7 @@ def _seeds(case: Case, results: Results) -> dict[str, Tensor]:
 
 def _compare(case: Case, seeds: dict[str, Tensor], results: Results, answer: Answer, oracle: Oracle) -> Verdict:
     elements = []
+    is_result_nan = any(np.isnan(answer.results[name]).any() for name in case.fetches)
     for name, theirs in answer.results.items():
         found = mismatch(results, {name: theirs})
         source, mark, _ = name.partition("@GRAD")
@@ -144,7 +147,9 @@ def _compare(case: Case, seeds: dict[str, Tensor], results: Results, answer: Ans
             return known(TIED_MEDIAN)
         for place in map(tuple, np.argwhere(~agreeing(ours, theirs))[:_MOST_ELEMENTS_TRIED].tolist()):
             slopes = _one_sided_slopes(case, _taken(seeds, answer.program), source, place, oracle)
-            elements.append(_Element(f"{name}{list(place)}", ours[place], theirs[place], slopes[~np.isnan(slopes)]))
+            elements.append(
+                _Element(f"{name}{list(place)}", ours[place], theirs[place], slopes[~np.isnan(slopes)], is_result_nan)
+            )
     return _verdict_on(case.type, elements)
 
 
