@@ -77,7 +77,9 @@ class _Journey:
         return verdict
 
     def _stops_at_a_guess(self, verdict: Verdict) -> bool:
-        """Paddle may fail in an op that the guess was for before it reaches the assert, so irtool runs the export."""
+        """Paddle may fail in an op that the guess was for before it reaches the assert, so irtool looks too."""
+        if "AssertOp must be true" in verdict.detail:
+            return True
         if not verdict.detail.startswith(_CANNOT_RUN):
             return False
         try:
