@@ -66,12 +66,12 @@ class _Element:
     ours: np.floating[Any]
     theirs: np.floating[Any]
     slopes: Array
-    is_result_nan: bool
+    is_result_finite: bool
 
     def allows(self, gradient: np.floating[Any]) -> bool:
         """At the edge of an op's domain there is only one slope. A step shows only the sign of a vertical one."""
-        if np.isnan(gradient):
-            return self.is_result_nan
+        if not np.isfinite(gradient) and not self.is_result_finite:
+            return True
         if not len(self.slopes):
             return False
         if np.isinf(gradient):
@@ -83,6 +83,8 @@ class _Element:
         """At a kink, Paddle may rightly give anything between the slopes. Elsewhere the closer of the two is right."""
         if not self.allows(self.theirs):
             return True
+        if not np.isfinite([self.ours, self.theirs, *self.slopes]).all() or not len(self.slopes):
+            return False
         is_kink = np.ptp(self.slopes) > 2 * self._slack
         return not is_kink and bool(abs(self.ours - self.slopes.mean()) < abs(self.theirs - self.slopes.mean()))
 
@@ -134,7 +136,7 @@ def _seeds(case: Case, results: Results) -> dict[str, Tensor]:
 
 def _compare(case: Case, seeds: dict[str, Tensor], results: Results, answer: Answer, oracle: Oracle) -> Verdict:
     elements = []
-    is_result_nan = any(np.isnan(answer.results[name]).any() for name in case.fetches)
+    is_result_finite = all(np.isfinite(answer.results[name]).all() for name in case.fetches)
     for name, theirs in answer.results.items():
         found = mismatch(results, {name: theirs})
         source, mark, _ = name.partition("@GRAD")
@@ -148,7 +150,9 @@ def _compare(case: Case, seeds: dict[str, Tensor], results: Results, answer: Ans
         for place in map(tuple, np.argwhere(~agreeing(ours, theirs))[:_MOST_ELEMENTS_TRIED].tolist()):
             slopes = _one_sided_slopes(case, _taken(seeds, answer.program), source, place, oracle)
             elements.append(
-                _Element(f"{name}{list(place)}", ours[place], theirs[place], slopes[~np.isnan(slopes)], is_result_nan)
+                _Element(
+                    f"{name}{list(place)}", ours[place], theirs[place], slopes[~np.isnan(slopes)], is_result_finite
+                )
             )
     return _verdict_on(case.type, elements)
 
