@@ -134,7 +134,8 @@ def pyramids(d: Draw) -> Case:
     scores = [Tensor(_scores(d, lod[-1], 1), levels=[lod]) for lod in lods]
     case = d.case("FpnRois", MultiLevelRois=rois, MultiLevelScores=scores, post_nms_topN=(count := d.integer(1, 20)))
     images = np.concatenate([np.repeat(np.arange(len(lod) - 1), np.diff(lod)) for lod in lods])
-    best = np.argsort(-np.concatenate([each.array[:, 0] for each in scores]), kind="stable")[:count]
+    rising = np.argsort(np.concatenate([each.array[:, 0] for each in scores]), kind="stable")
+    best = rising[::-1][:count]  # Paddle puts the last of equal scores first
     counts = np.bincount(images[best], minlength=len(offsets) - 1)
     return case.unless(0 in counts, "an image with no proposals", lambda: {"FpnRois.0.lod": np.cumsum([0, *counts])})
 
