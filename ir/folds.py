@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .arrays import is_float, widened
 from .errors import IrtoolError
 from .types import Array, DType
 
@@ -36,17 +37,13 @@ def _with_typed_literals(operands: list[Any]) -> list[Any]:
     return [np.asarray(each).astype(dtype) if isinstance(each, int | float) else each for each in operands]
 
 
-def widened(x: Array) -> Array:
-    return x.astype("float32") if x.dtype == "float16" else x
-
-
 def _limits(x: Array) -> tuple[float, float]:
     return DType(x.dtype.name).limits
 
 
 def _checking_divisor(divide: Kernel) -> Kernel:
     def kernel(x: Array, y: Array) -> Any:
-        if y.dtype.kind != "f" and x.size and not y.all():
+        if not is_float(y.dtype) and x.size and not y.all():
             raise IrtoolError("integer division by zero")
         return divide(x, y)
 
@@ -66,7 +63,7 @@ def _splitmix(x: Array, y: Array) -> Any:
 
 def _sum(x: Array, axes: tuple[int, ...]) -> Any:
     # NumPy adds one by one along an outer axis, which loses digits in float32.
-    return x.sum(axes, dtype="float64" if x.dtype.kind == "f" else None, keepdims=True)
+    return x.sum(axes, dtype="float64" if is_float(x.dtype) else None, keepdims=True)
 
 
 def _iota(shape: tuple[int, ...], axis: int, dtype: DType) -> Array:

@@ -4,18 +4,17 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 
-class _LazyModule:
-    def __init__(self, name: str) -> None:
-        self._name = name
-
+class _LazyNumPy:
     def __getattr__(self, attribute: str) -> Any:
-        setattr(self, attribute, value := getattr(importlib.import_module(self._name), attribute))
+        importlib.import_module("ml_dtypes")  # gives NumPy the name "bfloat16"
+        value = getattr(importlib.import_module("numpy"), attribute)
+        setattr(self, attribute, value)
         return value
 
 
 if TYPE_CHECKING:
     import numpy as np
 else:
-    np = _LazyModule("numpy")
+    np = _LazyNumPy()
 
 __all__ = ["np"]

@@ -30,6 +30,7 @@ class DType(enum.Enum):
     i32 = "int32"
     i64 = "int64"
     f16 = "float16"
+    bf16 = "bfloat16"
     f32 = "float32"
     f64 = "float64"
 
@@ -41,7 +42,7 @@ class DType(enum.Enum):
 
     @property
     def itemsize(self) -> int:
-        return 1 if self is DType.bool else int(self.name[1:]) // 8
+        return 1 if self is DType.bool else int(self.name.lstrip("bfiu")) // 8
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -59,6 +60,8 @@ class DType(enum.Enum):
             return scalar
         if self is DType.bool:
             return scalar != 0
+        if self is DType.bf16:
+            return _nearest_bfloat16(DType.f32.convert(scalar))  # through float32, as ml_dtypes and Paddle go
         if self in FLOATS:
             code = {2: "<e", 4: "<f", 8: "<d"}[self.itemsize]
             try:
@@ -73,12 +76,28 @@ class DType(enum.Enum):
         return (int(scalar) - low) % (high - low + 1) + low
 
 
-FLOATS = frozenset({DType.f16, DType.f32, DType.f64})
+def _nearest_bfloat16(single: Scalar) -> float:
+    """A float32 rounded to its upper 16 bits, with ties to even."""
+    (bits,) = struct.unpack("<I", struct.pack("<f", single))
+    if bits & 0x7FFFFFFF > 0x7F800000:  # rounding could carry a NaN over into another number
+        return math.nan
+    is_odd = (bits >> 16) & 1
+    rounded = (bits + 0x7FFF + is_odd) & 0xFFFF0000
+    return float(struct.unpack("<f", struct.pack("<I", rounded))[0])
+
+
+HALVES = frozenset({DType.f16, DType.bf16})
+FLOATS = HALVES | {DType.f32, DType.f64}
 INTEGERS = frozenset({DType.u8, DType.i8, DType.i16, DType.i32, DType.i64})
 NUMBERS = FLOATS | INTEGERS
 BITS = INTEGERS | {DType.bool}
 ANY = frozenset(DType)
-LARGEST_FINITE = {DType.f16: 65504.0, DType.f32: 3.4028234663852886e38, DType.f64: 1.7976931348623157e308}
+LARGEST_FINITE = {
+    DType.f16: 65504.0,
+    DType.bf16: 3.3895313892515355e38,
+    DType.f32: 3.4028234663852886e38,
+    DType.f64: 1.7976931348623157e308,
+}
 
 
 @attrs.frozen(repr=False, cache_hash=True)

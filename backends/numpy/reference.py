@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from ...ir import prim
+from ...ir.arrays import widened
 from ...ir.core import OPS
-from ...ir.folds import FOLDS, fold, widened
+from ...ir.folds import FOLDS, fold
 from ...ir.opdef import KERNELS, Kernel, OpDef, computes
 from ...ir.types import Array, DType
 from . import host, selection  # noqa: F401 (they register their kernels)

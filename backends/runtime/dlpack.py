@@ -8,13 +8,14 @@ from typing import Any, TypeAlias
 import attrs
 import numpy as np
 
+from ...ir.arrays import BFLOAT16
 from ...ir.errors import IrtoolError
 from ...ir.types import Array, DType
 
 CPU, CUDA, CUDA_PINNED, CUDA_MANAGED = 1, 2, 3, 13
 LEGACY_STREAM = 1  # CUDA's default stream, which DLPack does not let one call 0
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
-_BOOL = 6
+_BFLOAT, _BOOL = 4, 6
 _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
@@ -103,8 +104,12 @@ def lend(address: int, dtype: DType, shape: tuple[int, ...], ordinal: int, owner
     NumPy makes it, of an array that is never read. Its deleter, unlike one in Python, is safe during an exception and
     at exit.
     """
-    interface = {"version": 3, "data": (address, False), "shape": shape, "typestr": np.dtype(dtype.value).str}
+    is_bfloat16 = dtype.value == BFLOAT16  # NumPy lends no such array, so it is given the bits
+    typestr = np.dtype("uint16" if is_bfloat16 else dtype.value).str
+    interface = {"version": 3, "data": (address, False), "shape": shape, "typestr": typestr}
     capsule = np.asarray(types.SimpleNamespace(__array_interface__=interface, owner=owner)).__dlpack__()
     tensor = _DLTensor.from_address(_pointer_in(capsule, b"dltensor"))
     tensor.device_type, tensor.device_id = CUDA, ordinal
+    if is_bfloat16:
+        tensor.code = _BFLOAT
     return capsule
