@@ -7,19 +7,20 @@ from ..ir.program import Program
 from ..ir.rebuild import rebuild
 from .base import Backend, Store
 from .model import Model
+from .triton.options import DEFAULTS, Options
 
 
 def backend_named(
-    name: str, precision: str = "fp32", device: str = "auto", kernels: Path | None = None, autotune: bool = False
+    name: str, options: Options = DEFAULTS, device: str = "auto", kernels: Path | None = None, autotune: bool = False
 ) -> Backend:
     if name == "triton":
         from .triton.backend import TritonBackend
 
-        return TritonBackend.on(device, precision, kernels, autotune)
+        return TritonBackend.on(device, options, kernels, autotune)
     if name != "numpy":
         raise IrtoolError(f"there is no backend '{name}'; choose numpy or triton")
-    if precision != "fp32" or device != "auto" or kernels is not None or autotune:
-        raise IrtoolError("only the triton backend takes a precision, a device, kernels or autotuning")
+    if options != DEFAULTS or device != "auto" or kernels is not None or autotune:
+        raise IrtoolError("only the triton backend takes a precision, a device, kernels, autotuning or optimisations")
     from .numpy.backend import NumpyBackend
 
     return NumpyBackend()

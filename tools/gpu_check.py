@@ -18,6 +18,7 @@ from source_tree import ROOT
 
 import irtool
 from irtool.backends.triton.backend import TritonBackend, make_plan, target_of
+from irtool.backends.triton.options import DEFAULTS
 from irtool.ir.rebuild import rebuild
 from irtool.ir.types import Array
 
@@ -67,7 +68,7 @@ def main() -> int:
     options, start = parser.parse_args(), time.perf_counter()
     device = "interpreter" if options.interpret else "cuda"
     try:
-        backend = TritonBackend.on(device, "fp32", None, autotune=False)
+        backend = TritonBackend.on(device, DEFAULTS, None, autotune=False)
     except irtool.IrtoolError as error:
         sys.exit(str(error))
     chosen = [(n, load(), x) for n, load, x in cases() if any(fnmatch.fnmatch(n, each) for each in options.patterns)]

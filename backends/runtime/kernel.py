@@ -80,6 +80,7 @@ class Kernel:
     accumulates: bool = False
     split_programs: int = 0
     members: tuple[tuple[int, int, int], ...] = ()
+    may_overlap: bool = False
 
     def tile_counter(self, tiles: Tiles) -> Callable[[Integers], int]:
         """The function from extents to the number of tiles. The grid has one axis, of `parts` programs for each."""
@@ -122,3 +123,4 @@ class Binary:
     shared_bytes: int
     matrix_instruction: str | None
     load_bytes: Integers  # the widths of its loads from global memory
+    overlaps: bool = False  # it waits for the kernel before it, so it may be launched before that has ended

@@ -22,6 +22,7 @@ from ..runtime.plan import Plan
 from .claims import CLAIMS
 from .codegen import generate
 from .compiler import check_driver, compile_kernels
+from .options import DEFAULTS, Options
 from .planning.planner import Planner
 from .sources import KernelFile
 from .target import H100, Target
@@ -30,14 +31,16 @@ if TYPE_CHECKING:
     from ..runtime.gpu.device import Gpu
 
 
-def make_plan(program: Program, target: Target, precision: str = "fp32") -> Plan:
+def make_plan(program: Program, target: Target, options: Options = DEFAULTS) -> Plan:
     """Changes the program, whose weights are then those that the plan names."""
     own: dict[str, str | Pass] = {
         "decompose": CLAIMS.decompose,
         "split-reductions": f"split-reductions{{multiprocessors={target.multiprocessors}}}",
     }
     run_passes(program, passes_of("kernels", own), verify=False)
-    return Planner(program, generate(program, precision, target), CLAIMS.implementations).make()
+    plan = Planner(program, generate(program, options.precision, target), CLAIMS.implementations).make()
+    kernels = (attrs.evolve(kernel, may_overlap=options.uses("launch-overlap")) for kernel in plan.kernels)
+    return attrs.evolve(plan, kernels=tuple(kernels))
 
 
 def target_of(device: Gpu | Interpreter) -> Target:
@@ -52,25 +55,25 @@ class TritonBackend:
     def __init__(
         self,
         device: Gpu | Interpreter,
-        precision: str = "fp32",
+        options: Options = DEFAULTS,
         edited: KernelFile | None = None,
         autotune: bool = False,
         store: DeviceStore | None = None,
     ) -> None:
         self.device, self.description = device, device.description
         self.store = DeviceStore(device) if store is None else store
-        self._precision, self._edited, self._autotune = precision, edited, autotune
+        self._options, self._edited, self._autotune = options, edited, autotune
         self._target = target_of(device)
         if edited is not None:  # a kernel's name follows from its schedule
             self._target = attrs.evolve(self._target, multiprocessors=edited.multiprocessors)
 
     @classmethod
-    def on(cls, name: str, precision: str, kernels: Path | None, autotune: bool) -> TritonBackend:
+    def on(cls, name: str, options: Options, kernels: Path | None, autotune: bool) -> TritonBackend:
         edited = None if kernels is None else KernelFile.read(kernels)
         device, description = choose_device(name, lambda gpu: check_driver(gpu, target_of(gpu)))
         if autotune and isinstance(device, Interpreter):
             raise IrtoolError("autotuning times kernels on a GPU, and found none")
-        backend = cls(device, precision, edited, autotune)
+        backend = cls(device, options, edited, autotune)
         backend.description = description
         return backend
 
@@ -78,7 +81,7 @@ class TritonBackend:
         return functools.partial(self.prepare, queue=self.device.queue())
 
     def prepare(self, program: Program, queue: Queue) -> Executable:
-        plan = make_plan(program, self._target, self._precision)
+        plan = make_plan(program, self._target, self._options)
         kernels = plan.kernels if self._edited is None else self._edited.replacing(plan.kernels)
         return Executable(plan, self.functions(kernels), program.weights.checked, queue, self.store)
 

@@ -1,5 +1,6 @@
 """Compiles kernels for an NVIDIA GPU that need not be present. Runs in a worker."""
 
+import ast
 import functools
 import re
 import subprocess
@@ -7,6 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import attrs
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.compiler import get_ptxas
@@ -20,6 +22,9 @@ from .target import Target
 
 _POINTEES = {DType.bool: "u8", DType.f16: "fp16", DType.f32: "fp32", DType.f64: "fp64"}
 _REGISTERS_PER_THREAD, _REGISTERS_PER_BLOCK = 255, 65536
+_FIRST_TO_OVERLAP = 90
+# Every program waits before it touches memory, so the end of a kernel still implies the end of all before it.
+_OVERLAP = "tl.extra.cuda.gdc_wait(); tl.extra.cuda.gdc_launch_dependents()"
 
 
 class Service:
@@ -28,7 +33,8 @@ class Service:
 
     def compile(self, kernel: Kernel, target: Target) -> Binary:
         """The first choice of tiles that fits and does not spill, or else the one that spills least."""
-        function = jit_function(kernel)
+        overlaps = kernel.may_overlap and target.capability >= _FIRST_TO_OVERLAP
+        function = jit_function(_overlapping(kernel) if overlaps else kernel)
         fitting = []
         for tiles in kernel.candidates:
             binary = _compile(function, kernel, tiles, target)
@@ -42,7 +48,15 @@ class Service:
                     break
         if not fitting:
             raise IrtoolError(f"the kernel {kernel.name} needs more than {target.shared_bytes} bytes of shared memory")
-        return min(fitting, key=lambda binary: binary.spill_bytes)
+        return attrs.evolve(min(fitting, key=lambda binary: binary.spill_bytes), overlaps=overlaps)
+
+
+def _overlapping(kernel: Kernel) -> Kernel:
+    """The wait goes in here, where neither a template nor a user's edit can leave it out."""
+    (function,) = ast.parse(kernel.source).body
+    assert isinstance(function, ast.FunctionDef)
+    function.body[:0] = ast.parse(_OVERLAP).body
+    return attrs.evolve(kernel, source=ast.unparse(function))
 
 
 def _compile(function: Any, kernel: Kernel, tiles: Tiles, target: Target, maxnreg: int | None = None) -> Binary:

@@ -32,7 +32,7 @@ def run() -> None:
             start = time.perf_counter()
             irtool.triton_source(program, shapes=_shapes(name, batch))
             own_seconds = time.perf_counter() - start
-            plan = Scheduled.of(pin(program, _shapes(name, batch)), H100, "fp32").plan
+            plan = Scheduled.of(pin(program, _shapes(name, batch)), H100).plan
             calls, moved = plan.launches, Figures(plan, {}).bytes_moved()
             assert moved is not None
             print(
@@ -63,7 +63,7 @@ def binaries() -> None:
 def training() -> None:
     """One step of a GPT with AdamW and clipping by the global norm."""
     program, shapes = irtool.load(models.PROGRAMS / "gpt.pdmodel"), {"ids": (32, 128), "targets": (32, 128)}
-    fused = Scheduled.of(pin(program, shapes), H100, "fp32").fused
+    fused = Scheduled.of(pin(program, shapes), H100).fused
     updates = sum(ops[0].definition is FUSION and ops[0]["batch"] is not None for ops in launches(fused.body))
     with tempfile.TemporaryDirectory() as folder:
         report = irtool.compile(program, folder, shapes=shapes)

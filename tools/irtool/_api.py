@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from ._fetching import select_outputs
 from ._opening import read_located
 from ._plugins import load_installed
+from .backends.triton.options import Options
 from .ir import IrtoolError, Program
 from .ir.rebuild import pin
 from .translator.files.disk import explaining_os_errors
@@ -70,28 +71,39 @@ def build(
     kernels: PathLike | None = None,
     autotune: bool = False,
     device: str = "auto",
+    keep_fp32: Sequence[str] = (),
+    without: Sequence[str] = (),
 ) -> Model:
     """Make a program callable. `"triton"` runs on a GPU if there is one, and else in Triton's interpreter.
 
     The model has its own copy of the weights.
-    `shapes` pins the shapes of some inputs. `precision` may be `"tf32"` or `"fp16"` for Triton's matrix products.
+    `shapes` pins the shapes of some inputs. The other arguments are for Triton.
+    `precision` may be `"tf32"`, `"fp16"` or `"bf16"`. With the last two, `keep_fp32` names ops to leave in float32.
     `kernels` is a file from `compile`, whose functions replace the generated kernels of the same names.
     With `autotune`, a GPU times several tilings of each kernel once, and the choice is kept on disk.
-    `device` may insist on `"cuda"`, `"cuda:N"` or `"interpreter"`.
+    `device` may insist on `"cuda"`, `"cuda:N"` or `"interpreter"`. `without` names optimisations to turn off.
     """
     from .backends.build import backend_named, build_model
 
+    options = Options(precision, keep_fp32, without)
     with explaining_os_errors():
-        chosen = backend_named(backend, precision, device, None if kernels is None else Path(kernels), autotune)
+        chosen = backend_named(backend, options, device, None if kernels is None else Path(kernels), autotune)
     return build_model(_runnable(program, shapes), chosen)
 
 
-def triton_source(program: Program, *, shapes: Shapes | None = None, precision: str = "fp32") -> str:
+def triton_source(
+    program: Program,
+    *,
+    shapes: Shapes | None = None,
+    precision: str = "fp32",
+    keep_fp32: Sequence[str] = (),
+    without: Sequence[str] = (),
+) -> str:
     """The Triton kernels of a program, as the text of a Python module. Needs neither a GPU nor Triton."""
     from ._compiling import Scheduled
     from .backends.triton.target import H100
 
-    return Scheduled.of(_runnable(program, shapes), H100, precision).source
+    return Scheduled.of(_runnable(program, shapes), H100, Options(precision, keep_fp32, without)).source
 
 
 def compile(
@@ -102,6 +114,8 @@ def compile(
     shapes: Shapes | None = None,
     example_inputs: Mapping[str, Any] | None = None,
     precision: str = "fp32",
+    keep_fp32: Sequence[str] = (),
+    without: Sequence[str] = (),
 ) -> dict[str, Any]:
     """Compile a program for one `arch` or several, with no GPU, write it to `folder`, and return the report.
 
@@ -110,8 +124,9 @@ def compile(
     from ._compiling import compile_to
 
     archs = [arch] if isinstance(arch, str) else arch
+    options = Options(precision, keep_fp32, without)
     with explaining_os_errors():
-        return compile_to(Path(folder), _runnable(program, shapes), archs, example_inputs, precision)
+        return compile_to(Path(folder), _runnable(program, shapes), archs, example_inputs, options)
 
 
 def load_compiled(folder: PathLike, *, device: str = "auto") -> Model:

@@ -15,6 +15,7 @@ from click.core import ParameterSource
 
 from . import __version__, _api
 from ._plugins import load_file, load_installed
+from .backends.triton.options import DEFAULTS, OPTIMISATIONS, PRECISIONS, Options
 from .ir import IrtoolError, Program
 from .ir.errors import IrtoolWarning, printable, printable_lines
 from .ir.names import lod_levels_of
@@ -45,14 +46,30 @@ _shapes = click.option(
 _params = click.option("--params", type=_PATH, help="The weights, if they are not beside MODEL: a file or a folder.")
 _backend = click.option("--backend", type=click.Choice(["numpy", "triton"]), default="numpy", show_default=True)
 _precision = click.option(
-    "--precision", type=click.Choice(["fp32", "tf32", "fp16"]), default="fp32", show_default=True,
-    help="Accuracy of Triton's float32 matrix products and convolutions.",
-)  # fmt: skip
+    "--precision",
+    type=click.Choice(PRECISIONS),
+    default="fp32",
+    show_default=True,
+    help="What Triton multiplies a float32 model in. With fp16 and bf16, what it stores weights and activations in too.",
+)
+_keep_fp32 = click.option(
+    "--keep-fp32",
+    multiple=True,
+    metavar="OP",
+    help="With fp16 or bf16, leave an op in float32: its type, its number, or a variable that it writes. Repeatable.",
+)
+_without = click.option(
+    "--without", multiple=True, type=click.Choice(list(OPTIMISATIONS)), help="Turn off an optimisation. Repeatable."
+)
 _device = click.option(
     "--device", default="auto", show_default=True, metavar="auto|cuda|cuda:N|interpreter",
     help="Where Triton's kernels run. auto takes a GPU if there is one that works.",
 )  # fmt: skip
 _fetch = click.option("--fetch", multiple=True, metavar="NAME", help="Output this variable instead. Repeatable.")
+
+
+def _kernel_options(command: Callable[..., None]) -> Callable[..., None]:
+    return _precision(_keep_fp32(_without(command)))
 
 
 def _fed_levels(inputs: Path | None) -> dict[str, int]:
@@ -129,19 +146,19 @@ def cli() -> None:
 @click.option("-o", "--output", type=_PATH, help="Write here instead of to standard output.")
 @click.option("--emit", type=click.Choice(PROGRAM_FORMATS), help="Default: by the output's suffix, else ir.")
 @_shapes
-@_precision
-def translate(program: Program, output: Path | None, emit: str | None, shapes: _api.Shapes, precision: str) -> None:
+@_kernel_options
+def translate(program: Program, output: Path | None, emit: str | None, shapes: _api.Shapes, **options: Any) -> None:
     """Translate MODEL to IR text, Paddle 3's .json, a legacy .pdmodel, or Triton source (.py)."""
     formats = (emit,) if emit else PROGRAM_FORMATS
     format = output_format(output, emit or "a program", *formats) if output else formats[0]
     if format != "triton":
-        if precision != "fp32":
-            raise click.UsageError("--precision applies only to --emit triton")
+        if Options(**options) != DEFAULTS:
+            raise click.UsageError("--precision and --without apply only to --emit triton")
         _write(pin(program, shapes) if shapes else program, output, format)
     elif output is None:
-        click.echo(_api.triton_source(program, shapes=shapes, precision=precision), nl=False)
+        click.echo(_api.triton_source(program, shapes=shapes, **options), nl=False)
     else:
-        write_files({output: _api.triton_source(program, shapes=shapes, precision=precision)}, program.sources)
+        write_files({output: _api.triton_source(program, shapes=shapes, **options)}, program.sources)
 
 
 @cli.command()
@@ -223,7 +240,7 @@ def opt(
 @click.option("--autotune", is_flag=True, help="Time several tilings of each kernel on the GPU, and keep the choice.")
 @click.option("--kernels", type=_PATH, help="Use the kernels in this file, written by compile and perhaps edited.")
 @_shapes
-@_precision
+@_kernel_options
 def run(
     model: Path, params: Path | None, fetch: Sequence[str], inputs: Path | None, output: Path, backend: str,
     device: str, **options: Any,
@@ -263,7 +280,7 @@ def run(
 @click.option("--arch", multiple=True, default=["sm_90"], show_default=True, help="A GPU architecture. Repeatable.")
 @click.option("--inputs", type=_PATH, help="Example inputs, whose sizes the report's figures are for.")
 @_shapes
-@_precision
+@_kernel_options
 def compile_command(program: Program, output: Path, inputs: Path | None, arch: Sequence[str], **options: Any) -> None:
     """Compile MODEL to a folder that runs without Triton, for GPUs that need not be present."""
     program.sources += (inputs,) if inputs else ()
@@ -288,7 +305,7 @@ def compile_command(program: Program, output: Path, inputs: Path | None, arch: S
 @click.option("-p", "--passes", multiple=True, metavar="PASS[,PASS...]", help="Run these passes over B.")
 @_backend
 @_device
-@_precision
+@_kernel_options
 @click.option("--tolerance", type=click.FloatRange(0), default=1e-4, show_default=True, help="For the relative error.")
 def verify_command(
     a: Path, b: Path | None, params: Sequence[Path], inputs: Path | None, shapes: _api.Shapes, seed: int,
@@ -342,7 +359,7 @@ _seed = click.option("--seed", type=int, help="The seed of all random numbers.  
 @_seed
 @_backend
 @_device
-@_precision
+@_kernel_options
 def train(**options: Any) -> None:
     """Run the training program MAIN once for each step of the inputs. Under torchrun, the ranks share the work."""
     from . import _training_commands

@@ -19,6 +19,7 @@ from .backends.runtime.executable import Executable
 from .backends.runtime.interpreter import Interpreter
 from .backends.runtime.memory import DeviceStore
 from .backends.runtime.packing import unpack
+from .backends.triton.options import Options
 from .ir import DType, IrtoolError, Program, TensorType
 from .ir.errors import IrtoolWarning
 from .ir.program import Weights
@@ -36,12 +37,12 @@ if TYPE_CHECKING:
 
 def open_compiled(path: Path, device: str) -> Model:
     if not compiled.has_plan(path):
-        return _from_sources(path, _precision_of_version_1(path), device, with_kernels=True)
+        return _from_sources(path, Options(_precision_of_version_1(path)), device, with_kernels=True)
     folder = CompiledFolder(path)
-    precision, edited = folder.content["precision"], folder.edited()
+    options, edited = _options_of(folder), folder.edited()
     if edited:
         _compile_again(f"{' and '.join(edited)} changed after the folder was compiled", path)
-        return _from_sources(path, precision, device, with_kernels=compiled.KERNELS in edited)
+        return _from_sources(path, options, device, with_kernels=compiled.KERNELS in edited)
 
     def check(gpu: Gpu) -> None:
         if target := _target_for(folder, gpu):
@@ -51,14 +52,19 @@ def open_compiled(path: Path, device: str) -> Model:
     # Without Triton there is no interpreter to turn to, and what is wrong with the GPU is the error.
     gpu, description = choose_device("cuda" if device == "auto" and not _has_triton() else device, check)
     if isinstance(gpu, Interpreter):
-        model = _from_sources(path, precision, "interpreter", with_kernels=False)
+        model = _from_sources(path, options, "interpreter", with_kernels=False)
         model.device = description
         return model
     if target := _target_for(folder, gpu):
         return _CompiledModel(folder, target, gpu)
     archs = ", ".join(f"sm_{each['capability']}" for each in folder.content["targets"])
     _compile_again(f"the folder was compiled for {archs}, and this is {gpu.description}", path)
-    return _from_sources(path, precision, device, with_kernels=False)
+    return _from_sources(path, options, device, with_kernels=False)
+
+
+def _options_of(folder: CompiledFolder) -> Options:
+    content = folder.content
+    return Options(content["precision"], content.get("keep_fp32", ()), content.get("without", ()))
 
 
 def _has_triton() -> bool:
@@ -97,9 +103,9 @@ def _program(path: Path) -> Program:
     return read_model(path / compiled.PROGRAM, None)
 
 
-def _from_sources(path: Path, precision: str, device: str, *, with_kernels: bool) -> Model:
+def _from_sources(path: Path, options: Options, device: str, *, with_kernels: bool) -> Model:
     kernels = path / compiled.KERNELS if with_kernels else None
-    return build_model(_program(path), backend_named("triton", precision, device, kernels))
+    return build_model(_program(path), backend_named("triton", options, device, kernels))
 
 
 class _CompiledModel(Model):
@@ -127,7 +133,7 @@ class _CompiledModel(Model):
                 raise IrtoolError(f"inputs of the shapes {given} need kernels of their own; {advice}", folder.path)
             from .backends.triton.backend import TritonBackend
 
-            return TritonBackend(gpu, folder.content["precision"], store=store).prepare(program, queue)
+            return TritonBackend(gpu, _options_of(folder), store=store).prepare(program, queue)
 
         inputs = {name: _type(*fields) for name, fields in folder.content["inputs"]}
         self._start(

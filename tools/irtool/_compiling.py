@@ -16,6 +16,7 @@ from .backends.runtime.packing import pack
 from .backends.runtime.plan import Plan
 from .backends.triton.backend import make_plan
 from .backends.triton.compiler import compile_kernels
+from .backends.triton.options import DEFAULTS, Options
 from .backends.triton.report import report
 from .backends.triton.sources import module_text
 from .backends.triton.target import Target
@@ -68,9 +69,9 @@ class Scheduled:
     plan: Plan
 
     @classmethod
-    def of(cls, program: Program, target: Target, precision: str) -> "Scheduled":
+    def of(cls, program: Program, target: Target, options: Options = DEFAULTS) -> "Scheduled":
         fused = rebuild(program)
-        plan = make_plan(fused, target, precision)
+        plan = make_plan(fused, target, options)
         for name in () if fused.updates else fused.parameters:
             fused.weights.require(name)  # without its weights a model folds less, and gets other kernels
         return cls(target, fused, plan)
@@ -87,7 +88,7 @@ class Scheduled:
 
 
 def compile_to(
-    folder: Path, program: Program, archs: Sequence[str], example_inputs: Mapping[str, Any] | None, precision: str
+    folder: Path, program: Program, archs: Sequence[str], example_inputs: Mapping[str, Any] | None, options: Options
 ) -> dict[str, Any]:
     targets, program = list(map(Target.named, dict.fromkeys(archs))), without_custom_composites(program)
     if not targets:
@@ -97,18 +98,18 @@ def compile_to(
     if folder.suffix and not folder.exists():
         output_format(folder, "a compiled folder", "folder")
     check_outputs(compiled.files_of(folder), program.sources)
-    first, symbols = Scheduled.of(program, targets[0], precision), {}
+    first, symbols = Scheduled.of(program, targets[0], options), {}
     if example_inputs is not None:
         examples = {name: array.shape for name, array in checked_feeds(program, example_inputs).items()}
         symbols = bind_inputs(program, examples)
         if not _takes(first.fused, symbols):
             program = pin(program, examples)
-            first = Scheduled.of(program, targets[0], precision)
-    schedules = [first, *(Scheduled.of(program, target, precision) for target in targets[1:])]
+            first = Scheduled.of(program, targets[0], options)
+    schedules = [first, *(Scheduled.of(program, target, options) for target in targets[1:])]
     binaries = [compile_kernels(each.plan.kernels, each.target) for each in schedules]
     figures, *others = (report(each.plan, own, each.target, symbols) for each, own in zip(schedules, binaries))
-    figures |= {"precision": precision, "other_archs": others}
-    files = _files(folder, program, precision, schedules, binaries)
+    figures |= attrs.asdict(options) | {"other_archs": others}
+    files = _files(folder, program, options, schedules, binaries)
     write_files(files | {folder / "report.json": json.dumps(figures, indent=2) + "\n"}, program.sources)
     return figures
 
@@ -124,14 +125,18 @@ def _takes(fused: Program, symbols: Mapping[str, int]) -> bool:
 
 
 def _files(
-    folder: Path, program: Program, precision: str, schedules: Sequence[Scheduled], binaries: Sequence[Sequence[Binary]]
+    folder: Path,
+    program: Program,
+    options: Options,
+    schedules: Sequence[Scheduled],
+    binaries: Sequence[Sequence[Binary]],
 ) -> dict[Path, Content]:
     inputs = {name: [value.dtype.value, list(map(_size, value.shape))] for name, value in program.inputs.items()}
     targets = [
         {"capability": each.target.capability, "plan": pack(each.plan), "binaries": pack(own)}
         for each, own in zip(schedules, binaries)
     ]
-    content = {"precision": precision, "inputs": list(inputs.items()), "outputs": program.output_names}
+    content = attrs.asdict(options) | {"inputs": list(inputs.items()), "outputs": program.output_names}
     content["undivided"] = sorted(undivided_inputs(program))
     sources = {compiled.PROGRAM: str(program), compiled.KERNELS: schedules[0].source}
     manifest = compiled.manifest_of(content | {"targets": targets}, sources)

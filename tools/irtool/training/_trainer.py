@@ -11,6 +11,7 @@ from ..backends.build import backend_named, build_model
 from ..backends.model import Model
 from ..backends.ranks.layouts import choose_layout
 from ..backends.ranks.parts import shape_of
+from ..backends.triton.options import Options
 from ..backends.watching import NanWatch, undoer
 from ..ir import IrtoolError, Program, TensorType
 from ..ir.names import SEED, gradient_of
@@ -51,12 +52,14 @@ class Trainer:
         precision: str = "fp32",
         sharding: Sharding | None = None,
         device: str = "auto",
+        keep_fp32: Sequence[str] = (),
+        without: Sequence[str] = (),
     ) -> None:
         self._program, self._fetch = rebuild(program), [fetch] if isinstance(fetch, str) else list(fetch)
         self._types = {name: value.type for name, value in (program.parameters | program.updates).items()}
         is_on_gpu = any(value.op and value.op["placement"].startswith("cuda") for value in program.parameters.values())
         backend = backend or ("triton" if is_on_gpu or device != "auto" else "numpy")
-        self._backend = backend_named(backend, precision, device)
+        self._backend = backend_named(backend, Options(precision, keep_fp32, without), device)
         hoist_parameters(self._program)
         self._layout = choose_layout(self._program, sharding)
         self._models: collections.OrderedDict[Hashable, tuple[Program, Model]] = collections.OrderedDict()
