@@ -24,8 +24,8 @@ PASSES: dict[str, Pass] = {}
 PIPELINES = {
     "optimize": "dce,decompose,fold-shapes,channels-last,canonicalize,cse,fold-batch-norm,fold-constants,"
     "canonicalize,cse,dce",
-    "kernels": "optimize,fuse-attention,fold-constants,lay-out-weights,dce,"
-    "lower-scatter,lower-selection,split-reductions,canonicalize,fuse,plan-buffers",
+    "kernels": "optimize,fuse-attention,pad-stems,fold-constants,lay-out-weights,dce,"
+    "lower-scatter,lower-selection,split-reductions,canonicalize,fuse,fuse-prologues,plan-buffers",
 }
 _NAME = r"[\w.-]+"
 _STEP = re.compile(rf"\s*({_NAME})\s*(?:\{{([^{{}}]*)\}})?\s*(?:,|$)")

@@ -12,12 +12,8 @@ from ...ir.errors import IrtoolError
 from ...ir.types import Array, DType
 from .device import Device, Placed, Queue, Sink
 from .dlpack import Borrowed, Feed
-from .kernel import Integers, Kernel, Template, Tiles, fitted_block, next_power_of_two
+from .kernel import INTERPRETED_ELEMENTS, Integers, Kernel, Tiles, fitted_block
 from .workers import Worker
-
-# The interpreter's time goes by the number of operations, hardly by their size.
-_ELEMENTS = 1 << 18
-_SMALLEST_DOT = 16
 
 
 class Interpreter(Device):
@@ -73,25 +69,16 @@ class _Function:
 
 
 def _largest_tiles(kernel: Kernel, extents: Integers) -> Tiles:
-    match kernel.template:
-        case Template.ATTENTION:
-            return Tiles(tuple(fitted_block(extent, _SMALLEST_DOT, 512) for extent in extents[1:]))
-        case Template.FIXED:
-            return Tiles(())
-        case Template.BATCH:
-            return Tiles((fitted_block(max(rows * width for _, rows, width in kernel.members), 1, _ELEMENTS >> 4),))
-        case Template.POINTWISE:
-            return Tiles((fitted_block(extents[0], 1, _ELEMENTS),))
-        case Template.MERGE:
-            return Tiles((fitted_block(extents[0], 1, _ELEMENTS >> 4),))
-        case Template.DOT:
-            most = 512 if kernel.on_tensor_cores else 64
-            block_n, block_k = (fitted_block(extent, _SMALLEST_DOT, most) for extent in extents[2:])
-            area = max(block_n, block_k) if kernel.on_tensor_cores else block_n * block_k
-            return Tiles((fitted_block(extents[1], _SMALLEST_DOT, _ELEMENTS // area), block_n, block_k))
-        case Template.ROWS | Template.WINDOW:
-            inner = next_power_of_two(extents[1]) if kernel.whole_rows else fitted_block(extents[1], 1, 4096)
-            return Tiles((fitted_block(extents[0], 1, max(_ELEMENTS // inner, 1)), inner))
+    if kernel.members:
+        longest = max(rows * width for _, rows, width in kernel.members)
+        extents = (longest,)
+    blocked = [(axis, extent) for axis, extent in zip(kernel.axes, extents) if axis.block]
+    if not blocked:
+        return Tiles(())
+    (outer, outer_extent), *others = blocked
+    inner = [fitted_block(extent, axis.least, axis.most) for axis, extent in others]
+    room = INTERPRETED_ELEMENTS // max(inner, default=1)
+    return Tiles((fitted_block(outer_extent, outer.least, min(outer.most, room)), *inner))
 
 
 class _Queue(Queue):

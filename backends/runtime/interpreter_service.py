@@ -14,11 +14,13 @@ import numpy as np
 import triton.language as tl
 from triton.runtime import interpreter
 
+from ...ir.arrays import BFLOAT16
 from ...ir.errors import IrtoolError
 from ...ir.folds import FOLDS
 from ...ir.types import Array
 from .jit import jit_function
 from .kernel import LIBDEVICE_UNARY, Kernel
+from .rounding import ROUND_TO_TF32, to_tf32
 
 Span = tuple[int, int]
 
@@ -35,6 +37,9 @@ class Service:
         builder.create_masked_store = _checked(builder.create_masked_store, 0, 2, "store", lambda: self._writable)
         builder.create_atomic_rmw = _checked(builder.create_atomic_rmw, 1, 3, "store", lambda: self._writable)
         builder.binary_op = _labelling_bools(builder.binary_op)
+        builder.cast_impl = _casting_bfloat16(builder.cast_impl)
+        builder.create_dot = _multiplying_bfloat16(builder.create_dot)
+        builder.create_inline_asm = _inline_asm
         interpreter._patch_lang_tensor = _with_index(interpreter._patch_lang_tensor)
         warnings.simplefilter("ignore", RuntimeWarning)  # masked lanes divide by zero and overflow
 
@@ -116,6 +121,36 @@ def _labelling_bools(operate: Callable[..., Any]) -> Callable[..., Any]:
         return interpreter.TensorHandle(result.data, tl.int1) if result.data.dtype == bool else result
 
     return labelled
+
+
+def _as_float32(handle: Any) -> Any:
+    """The interpreter holds a bfloat16 as its bits, and would compute on those."""
+    if handle.dtype.scalar != tl.bfloat16:
+        return handle
+    return interpreter.TensorHandle(handle.data.view(BFLOAT16).astype("float32"), tl.float32)
+
+
+def _casting_bfloat16(cast: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """The interpreter truncates to bfloat16, where a GPU rounds."""
+
+    def rounding(source: Any, target: Any) -> Any:
+        source = _as_float32(source)
+        if target.scalar != tl.bfloat16:
+            return cast(source, target)
+        return interpreter.TensorHandle(source.data.astype(BFLOAT16).view("uint16"), tl.bfloat16)
+
+    return rounding
+
+
+def _multiplying_bfloat16(dot: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda left, right, *others: dot(_as_float32(left), _as_float32(right), *others)
+
+
+def _inline_asm(instruction: str, constraints: str, operands: Sequence[Any], *others: Any) -> Any:
+    if instruction != ROUND_TO_TF32:
+        raise NotImplementedError(f"it cannot run the instruction '{instruction}'")
+    result = interpreter.TensorHandle(to_tf32(operands[0].data), tl.float32)
+    return types.SimpleNamespace(get_result=lambda place: result)
 
 
 def _with_index(patch: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:

@@ -107,12 +107,16 @@ class Swap:
 
 @attrs.frozen
 class Launch:
-    """`kernel` is a place in the plan's kernels. The grid follows from the `extents` and the kernel's tiles."""
+    """`kernel` is a place in the plan's kernels. The grid follows from the `extents` and the kernel's tiles.
+
+    `layers` are the ops of the model that it computes.
+    """
 
     kernel: int
     pointers: tuple[Span, ...]
     sizes: tuple[Number, ...]
     extents: tuple[Number, ...]
+    layers: tuple[str, ...] = ()
 
 
 @attrs.frozen

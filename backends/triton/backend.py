@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import statistics
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,6 +25,12 @@ from .codegen import generate
 from .compiler import check_driver, compile_kernels
 from .options import DEFAULTS, Options
 from .planning.planner import Planner
+from .schedule.fusion import fuse
+from .schedule.half import named_ops, narrow
+from .schedule.lowering import split_reductions
+from .schedule.prologues import fuse_prologues
+from .schedule.stems import pad_stems
+from .schedule.weights import round_weights
 from .sources import KernelFile
 from .target import H100, Target
 
@@ -33,14 +40,32 @@ if TYPE_CHECKING:
 
 def make_plan(program: Program, target: Target, options: Options = DEFAULTS) -> Plan:
     """Changes the program, whose weights are then those that the plan names."""
-    own: dict[str, str | Pass] = {
-        "decompose": CLAIMS.decompose,
-        "split-reductions": f"split-reductions{{multiprocessors={target.multiprocessors}}}",
-    }
-    run_passes(program, passes_of("kernels", own), verify=False)
-    plan = Planner(program, generate(program, options.precision, target), CLAIMS.implementations).make()
+    schedule(program, target, options)
+    rounded = round_weights(program) if options.precision == "tf32" and not options.is_plain else set()
+    plan = Planner(program, generate(program, options, target, rounded), CLAIMS.implementations).make()
     kernels = (attrs.evolve(kernel, may_overlap=options.uses("launch-overlap")) for kernel in plan.kernels)
     return attrs.evolve(plan, kernels=tuple(kernels))
+
+
+def schedule(program: Program, target: Target, options: Options) -> None:
+    """Run the pipeline `kernels` for a target, and then `half-precision` if the options ask for it."""
+    is_kept, uses = named_ops(program, options.keep_fp32), options.uses
+    own: dict[str, str | Pass] = {
+        "decompose": CLAIMS.decompose,
+        "pad-stems": functools.partial(pad_stems, half=options.half is not None) if uses("padded-stems") else "",
+        "split-reductions": functools.partial(split_reductions, multiprocessors=target.multiprocessors),
+        "fuse": functools.partial(fuse, batch=statistics.median_low(options.batches), stems=uses("padded-stems")),
+        "fuse-prologues": functools.partial(
+            fuse_prologues,
+            depthwise=uses("depthwise-fusion"),
+            gates=uses("gate-fusion"),
+            precision=options.precision,
+            multiprocessors=target.multiprocessors,
+        ),
+    }
+    run_passes(program, passes_of("kernels", own), verify=False)
+    if options.half is not None:
+        narrow(program, options.half, is_kept)
 
 
 def target_of(device: Gpu | Interpreter) -> Target:
@@ -65,6 +90,7 @@ class TritonBackend:
         self._options, self._edited, self._autotune = options, edited, autotune
         self._target = target_of(device)
         if edited is not None:  # a kernel's name follows from its schedule
+            self._options = edited.schedule_options(options)
             self._target = attrs.evolve(self._target, multiprocessors=edited.multiprocessors)
 
     @classmethod

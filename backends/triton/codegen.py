@@ -1,48 +1,44 @@
 """Generates one kernel from each fused region of a program."""
 
 import hashlib
-from collections.abc import Hashable
+from collections.abc import Container, Hashable, Iterable, Sequence
 
-import attrs
-
-from ...ir import prim
-from ...ir.builtin import FUSION
+from ...ir.builtin import FUSION, PARAMETER
 from ...ir.bulk import in_bulk
-from ...ir.core import Block, Op, Value, arguments_key
-from ...ir.errors import IrtoolError
+from ...ir.core import Block, Op, arguments_key
+from ...ir.errors import printable
 from ...ir.opdef import Family
 from ...ir.program import Program
-from ...ir.sizes import Expr, product
 from ...ir.types import DType
-from ..runtime.kernel import Kernel, Template
-from .schedule import tiles
+from ..runtime.kernel import Kernel, block_names
+from .options import Options
 from .schedule.buffers import launches
+from .schedule.grouping import anchors_of
 from .schedule.sizing import SizeFacts
 from .target import Target
-from .templates.attention import emit_attention
 from .templates.batches import batched
-from .templates.contractions import PRECISIONS, emit_conv, emit_matmul, emit_window
-from .templates.elements import Elements
-from .templates.nest import KernelCall, Nest
-from .templates.rows import emit_rows
-from .templates.selection import emit_selection
-from .templates.spine import Spine
-from .templates.writer import Index, ravel, unravel
+from .templates.emitter import Emitter
+from .templates.template import KernelCall, Launch, templates
 
-_CONTRACTIONS = {prim.matmul: emit_matmul, prim.conv: emit_conv, prim.pool: emit_window, prim.attention: emit_attention}
+_PLAIN_DIGITS, _DIGITS = 10, 8  # of the digest in a name
 
 
 @in_bulk()
-def generate(program: Program, precision: str, target: Target) -> dict[Op, KernelCall]:
-    if precision not in PRECISIONS:
-        raise IrtoolError(f"the precision must be one of {', '.join(PRECISIONS)}, not '{precision}'")
-    facts = SizeFacts(program)
+def generate(program: Program, options: Options, target: Target, rounded: Container[str] = ()) -> dict[Op, KernelCall]:
+    """`rounded` names the weights that are already rounded to TF32."""
+    facts = SizeFacts(program, options.batches)
     calls: dict[Op, KernelCall] = {}
     known: dict[Hashable, KernelCall] = {}
-    for op in (op for op in program.body.walk() if op.definition is FUSION):
-        calls[op] = call = known.get(key := _structure(op.regions[0])) or _generate(op, facts, precision, target)
-        if not call.faults:  # their messages name the place in the model
-            known[key] = call
+    for op in program.body.walk():
+        if op.definition is not FUSION:
+            continue
+        (region,) = op.regions
+        is_rounded = tuple(bool(x.op and x.made_by(PARAMETER) and x.op["name"] in rounded) for x in op["inputs"])
+        key = _structure(region), is_rounded
+        rounded_arguments = {argument for argument, holds in zip(region.arguments, is_rounded) if holds}
+        calls[op] = known.get(key) or _generate(Emitter(region, facts, target, options, rounded_arguments))
+        if not calls[op].faults:  # their messages name the place in the model
+            known[key] = calls[op]
     for ops in launches(program.body):
         if ops[0].definition is FUSION and ops[0]["batch"] is not None:
             calls |= batched({op: calls[op] for op in ops})
@@ -57,76 +53,62 @@ def _structure(region: Block) -> Hashable:
     return tuple(value.type for value in values), steps
 
 
-def _generate(fusion: Op, facts: SizeFacts, precision: str, target: Target) -> KernelCall:
-    (region,) = fusion.regions
-    code = Elements(region, facts, target)
-    spine = Spine(code)
-    if not spine.anchors:
-        nest = _emit_pointwise(code)
-    elif spine.anchors[0].definition.family is Family.SCATTER:
-        nest = _emit_scatter(code, spine.anchors[0])
-    elif spine.anchors[0].definition.family is Family.SELECTION:
-        nest = emit_selection(code, spine.anchors[0])
-    elif spine.anchors[0].definition in _CONTRACTIONS:
-        nest = _CONTRACTIONS[spine.anchors[0].definition](spine, precision)
-    else:
-        nest = emit_rows(spine)
+def _generate(code: Emitter) -> KernelCall:
+    region = code.region
+    anchors = anchors_of(region)
+    title = _title(anchors or [op for op in region if op.results][-2:])
+    if anchors and anchors[-1].definition.family is Family.CONTRACTION:
+        del anchors[:-1]  # the others are its prologue
+    launch = templates()[anchors[0].definition if anchors else None](code, anchors)
+
     pointers = {f"in{at}": value.dtype for at, value in enumerate(region.arguments)}
     pointers |= {f"out{at}": value.dtype for at, value in enumerate(region.outputs)}
     pointers |= {"faults": DType.i32} if code.faults else {}
-    pointers |= {"partials": DType.f32, "arrivals": DType.i32} if nest.can_split else {}
-    integers = [*map(str, code.size_arguments.values()), *["parts"] * nest.can_split]
-    parameters = [*pointers, *integers]
-    parameters += [f"{name}: tl.constexpr" for name in nest.template.block_names]
-    steps = [op.name.removeprefix("prim.") for op in region if op.results]
-    head = f"({', '.join(parameters)}):\n    # {' '.join(steps)}\n"
-    text = head + "".join(f"    {line}\n" for line in code.lines)
-    named = head + "".join(f"    {line}\n" for at, line in enumerate(code.lines) if at not in code.rescalings)
-    digest = hashlib.sha256(repr((named, list(pointers.values()), nest.candidates)).encode()).hexdigest()[:10]
-    name = f"{_title(spine)}_{digest}"
+    pointers |= {scratch.name: scratch.dtype for scratch in launch.scratch}
+    integers = [*map(str, code.size_arguments.values()), *(["parts"] if launch.split_programs else [])]
+    constants = [f"{name}: tl.constexpr" for name in block_names(launch.axes)]
+    head = f"({', '.join([*pointers, *integers, *constants])}):\n" + _indented(_comments(code))
+    name = f"{title}_{_digest(code, head, list(pointers.values()), launch)}"
     kernel = Kernel(
         name,
-        f"@triton.jit\ndef {name}{text}",
-        nest.template,
+        f"@triton.jit\ndef {name}{head}{_indented(code.lines)}",
+        launch.axes,
         tuple(pointers.values()),
         len(integers),
-        nest.candidates,
+        launch.candidates,
         reads=len(region.arguments),
-        rereads=2 if nest.can_split else 0,
-        whole_rows=nest.whole_rows,
-        on_tensor_cores=nest.on_tensor_cores,
-        accumulates=nest.accumulates,
-        split_programs=2 * target.multiprocessors if nest.can_split else 0,
+        rereads=len(launch.scratch),
+        accumulates=launch.accumulates,
+        split_programs=launch.split_programs,
+        scratch=launch.scratch,
+        also_timed=launch.also_timed,
+        work=launch.work,
     )
-    return KernelCall(kernel, tuple(code.size_arguments), nest.extents, tuple(code.faults))
+    return KernelCall(kernel, tuple(code.size_arguments), launch.extents, tuple(code.faults), launch.batch_width)
 
 
-def _each_element(code: Elements, value: Value) -> tuple[Expr, Index, Nest]:
-    shape, elements = code.shape(value), product(code.facts.shape(value))
-    i = code.lanes("i", "tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)", product(shape))
-    return (
-        i,
-        unravel(i, shape),
-        Nest(Template.POINTWISE, (elements,), tiles.pointwise_candidates(code.target, code.facts.typical(elements))),
-    )
-
-
-def _emit_pointwise(code: Elements) -> Nest:
-    i, index, nest = _each_element(code, code.region.outputs[0])
-    for output, tile in [(output, code.at(output, index)) for output in code.region.outputs]:
-        code.store(output, index, tile, [i], "[BLOCK]")
-    return nest
-
-
-def _emit_scatter(code: Elements, op: Op) -> Nest:
-    i, index, nest = _each_element(code, op["updates"])
-    target, tile = code.indexed(op, index, op.result), code.at(op["updates"], index)
-    address = f"out0 + ({code.text(ravel(target, code.shape(op.result)))} + tl.zeros([BLOCK], tl.int32))"
-    mask, combine = code.mask_text(code.mask_of([i, *target])), "add" if op.definition is prim.scatter_sum else "max"
-    code.line(f'tl.atomic_{combine}({address}, tl.broadcast_to({tile}, [BLOCK]), mask={mask}, sem="relaxed")')
-    return attrs.evolve(nest, accumulates=True)
-
-
-def _title(spine: Spine) -> str:
-    ops = spine.anchors or [op for op in spine.code.region if op.definition.family is not Family.BUILTIN][-2:]
+def _title(ops: Iterable[Op]) -> str:
     return "_".join(dict.fromkeys(op.name.removeprefix("prim.") for op in ops))
+
+
+def _comments(code: Emitter) -> list[str]:
+    """The primitives that it computes, and the type of each tensor."""
+    steps = " ".join(op.name.removeprefix("prim.") for op in code.region if op.results)
+    if code.options.is_plain:
+        return [f"# {steps}"]
+    inputs = [f"# in{at}: {value.type}" for at, value in enumerate(code.region.arguments)]
+    outputs = [f"# out{at}: {value.type}" for at, value in enumerate(code.region.outputs)]
+    return [f"# {steps}", *map(printable, inputs + outputs)]
+
+
+def _digest(code: Emitter, head: str, dtypes: Sequence[DType], launch: Launch) -> str:
+    """A user's edited kernel replaces the one of its name, so the name must tell kernels apart, and stay the same."""
+    if not code.options.is_plain:
+        return hashlib.sha256((head + _indented(code.lines)).encode()).hexdigest()[:_DIGITS]
+    lines = (line for at, line in enumerate(code.lines) if at not in code.refinements)
+    named = head + _indented(lines), dtypes, launch.candidates
+    return hashlib.sha256(repr(named).encode()).hexdigest()[:_PLAIN_DIGITS]
+
+
+def _indented(lines: Iterable[str]) -> str:
+    return "".join(f"    {line}\n" for line in lines)

@@ -20,7 +20,7 @@ from ..runtime.jit import jit_function
 from ..runtime.kernel import POINTER_ALIGNMENT, Binary, Kernel, Tiles
 from .target import Target
 
-_POINTEES = {DType.bool: "u8", DType.f16: "fp16", DType.f32: "fp32", DType.f64: "fp64"}
+_POINTEES = {DType.bool: "u8", DType.f16: "fp16", DType.bf16: "bf16", DType.f32: "fp32", DType.f64: "fp64"}
 _REGISTERS_PER_THREAD, _REGISTERS_PER_BLOCK = 255, 65536
 _FIRST_TO_OVERLAP = 90
 # Every program waits before it touches memory, so the end of a kernel still implies the end of all before it.
@@ -67,7 +67,7 @@ def _compile(function: Any, kernel: Kernel, tiles: Tiles, target: Target, maxnre
     # Without fused multiply-adds, pointwise results on a GPU round as they do in NumPy.
     options = {"num_warps": tiles.warps, "num_stages": tiles.stages, "enable_fp_fusion": False, "maxnreg": maxnreg}
     options["enable_reflect_ftz"] = False  # or floor, ceil and the rest of libdevice take subnormals for zero
-    source = ASTSource(function, signature, dict(zip(kernel.template.block_names, tiles.blocks)), aligned)
+    source = ASTSource(function, signature, dict(zip(kernel.block_names, tiles.blocks)), aligned)
     try:
         compiled = triton.compile(source, GPUTarget("cuda", target.capability, 32), options)
     except Exception as error:

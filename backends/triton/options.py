@@ -5,9 +5,11 @@ from collections.abc import Iterable
 import attrs
 
 from ...ir.errors import IrtoolError
+from ...ir.types import DType
 
-HALF_PRECISIONS = ("fp16", "bf16")
-PRECISIONS = ("fp32", "tf32", *HALF_PRECISIONS)
+HALF_DTYPES = {"fp16": DType.f16, "bf16": DType.bf16}
+PRECISIONS = ("fp32", "tf32", *HALF_DTYPES)
+BATCHES = (1, 8, 32)
 OPTIMISATIONS = {
     "half-storage": "With fp16 or bf16, store weights and activations in 16 bits, and do not only multiply in them",
     "depthwise-fusion": "Compute a depthwise convolution inside the 1x1 convolution that reads it",
@@ -38,12 +40,24 @@ class Options:
         for name in self.without:
             if name not in OPTIMISATIONS:
                 raise IrtoolError(f"there is no optimisation '{name}'; choose from {', '.join(OPTIMISATIONS)}")
-        if self.keep_fp32 and self.precision not in HALF_PRECISIONS:
+        if self.keep_fp32 and self.precision not in HALF_DTYPES:
             raise IrtoolError(f"ops can be kept in float32 at the precisions fp16 and bf16, not at {self.precision}")
+        if self.keep_fp32 and not self.uses("half-storage"):
+            raise IrtoolError("ops are kept in float32 by the optimisation half-storage, which is turned off")
 
     def uses(self, optimisation: str) -> bool:
         assert optimisation in OPTIMISATIONS
         return optimisation not in self.without
+
+    @property
+    def half(self) -> DType | None:
+        """The 16-bit type that tensors are stored in, if any."""
+        return HALF_DTYPES.get(self.precision) if self.uses("half-storage") else None
+
+    @property
+    def batches(self) -> tuple[int, ...]:
+        """The sizes that choices are weighed for, where an input's first axis has none."""
+        return BATCHES if self.uses("tile-model") else (1,)
 
     @property
     def is_plain(self) -> bool:

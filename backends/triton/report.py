@@ -27,7 +27,7 @@ def report(plan: Plan, binaries: Sequence[Binary], target: Target, symbols: Mapp
                 "spill_bytes": binary.spill_bytes,
                 "shared_bytes": binary.shared_bytes,
                 "threads": binary.threads,
-                "blocks": dict(zip(kernel.template.block_names, binary.tiles.blocks)),
+                "blocks": dict(zip(kernel.block_names, binary.tiles.blocks)),
                 "load_bytes": list(binary.load_bytes),
                 "matrix_instruction": binary.matrix_instruction,
             }
@@ -59,7 +59,7 @@ class Figures:
 
     def _tensors(self, launch: Launch) -> set[Span]:
         kernel = self._plan.kernels[launch.kernel]
-        spans = launch.pointers[:-2] if kernel.split_programs else launch.pointers
+        spans = launch.pointers[: len(launch.pointers) - len(kernel.scratch)]
         return {span for span in spans if span.buffer != self._plan.zeroed[0].buffer}
 
     def arena_bytes(self) -> int | None:

@@ -13,9 +13,8 @@ import attrs
 from ..runtime.device import Queue
 from ..runtime.gpu.device import Gpu
 from ..runtime.gpu.launching import GpuFunction
-from ..runtime.kernel import Integers, Kernel, next_power_of_two
+from ..runtime.kernel import Integers, Kernel, Tiles, next_power_of_two
 from .compiler import compile_kernels
-from .schedule.tiles import tuning_candidates
 from .target import Target
 
 _LAUNCHES_TIMED, _ROUNDS = 10, 3
@@ -29,15 +28,17 @@ def cache_folder() -> Path:
 def tuned_functions(kernels: Sequence[Kernel], gpu: Gpu, target: Target) -> list["TunedFunction"]:
     usual = dict(zip(kernels, compile_kernels(kernels, target)))
     variants = {kernel: [gpu.function(kernel, binary)] for kernel, binary in usual.items()}
-    others = [
-        (kernel, tiles) for kernel in usual for tiles in tuning_candidates(kernel) if tiles != usual[kernel].tiles
-    ]
+    others = [(kernel, tiles) for kernel in usual for tiles in _timed_tiles(kernel) if tiles != usual[kernel].tiles]
     unlimited = attrs.evolve(target, shared_bytes=1 << 30)  # one that does not fit is dropped, not an error
     binaries = compile_kernels([attrs.evolve(kernel, candidates=(tiles,)) for kernel, tiles in others], unlimited)
     for (kernel, _), binary in zip(others, binaries):
         if binary.shared_bytes <= target.shared_bytes and not binary.spill_bytes:
             variants[kernel].append(gpu.function(kernel, binary))
     return [TunedFunction(kernel, variants[kernel], gpu.description) for kernel in kernels]
+
+
+def _timed_tiles(kernel: Kernel) -> list[Tiles]:
+    return list(dict.fromkeys([*kernel.candidates[:3], *kernel.also_timed]))
 
 
 class TunedFunction:

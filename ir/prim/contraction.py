@@ -6,7 +6,7 @@ from ..core import Value
 from ..errors import IrtoolError
 from ..opdef import Family, primitive
 from ..sizes import Size
-from ..types import FLOATS, NUMBERS, DType, TensorType
+from ..types import FLOATS, HALVES, NUMBERS, DType, TensorType
 from .requirements import check_dtype, check_shape, require_equal, static
 from .views import broadcast
 
@@ -29,7 +29,7 @@ def attention(
     q: Value, k: Value, v: Value, biases: Sequence[Value], keep: Value | None, *, scale: float, fill: float = 0.0
 ) -> TensorType:
     """`matmul(softmax(scores), v)`. The scores are `matmul(q, k) * scale` plus the biases, or `fill` outside `keep`."""
-    check_dtype("attention", q.dtype, frozenset({DType.f16, DType.f32}))
+    check_dtype("attention", q.dtype, HALVES | {DType.f32})
     complaint = f"cannot attend with {q.type} to {k.type} and {v.type}"
     if any(x.dtype is not q.dtype or x.rank != q.rank for x in (k, v)) or q.rank < 2:
         raise IrtoolError(complaint)

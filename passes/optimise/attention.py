@@ -7,7 +7,7 @@ from ...ir import prim
 from ...ir.core import Op, Value
 from ...ir.opdef import current_builder
 from ...ir.program import Program
-from ...ir.types import DType
+from ...ir.types import HALVES, DType
 from ..manager import register_pass
 from ..rewrite import erase_unused, pattern, rewrite
 from .folding import constant_values
@@ -53,7 +53,7 @@ def _softmax_input(weights: Value) -> Value | None:
 
 def _uncast(value: Value) -> Value:
     cast = _only(value, prim.cast)
-    return cast["x"] if cast and {value.dtype, cast["x"].dtype} == {DType.f16, DType.f32} else value
+    return cast["x"] if cast and {value.dtype, cast["x"].dtype} - HALVES == {DType.f32} else value
 
 
 def _factor(op: Op) -> float | None:
@@ -69,7 +69,7 @@ def _steps_from_product(value: Value, depth: int = 6) -> list[tuple[Op, Value]] 
         return None
     if op.definition is prim.matmul:
         return [(op, value)]
-    is_cast = op.definition is prim.cast and op["x"].dtype is DType.f16
+    is_cast = op.definition is prim.cast and op["x"].dtype in HALVES
     is_masking = op.definition is prim.where and len(op.operands) == 2
     if is_cast or is_masking or op.definition is prim.add or _factor(op):
         for operand in op.operands[is_masking:]:
@@ -92,7 +92,7 @@ def _unscaled(value: Value) -> tuple[Value, float]:
 
 @pattern(prim.matmul)
 def attention(x: Value, y: Value) -> Value | None:
-    scores = _softmax_input(x) if x.dtype in (DType.f16, DType.f32) and x.rank == y.rank else None
+    scores = _softmax_input(x) if x.dtype in (DType.f32, *HALVES) and x.rank == y.rank else None
     if scores is None or not (steps := _steps_from_product(scores)):
         return None
     (q, k), keep, fill = steps[0][0].operands, None, 0.0

@@ -1,5 +1,6 @@
 """Computes before the program runs whatever depends only on sizes, constants and weights."""
 
+import collections
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -41,7 +42,7 @@ def fold_constants(program: Program, *, limit: int = 65536) -> None:
     A result is not stored if it has more than `limit` elements and more than the tensors that it is made from.
     """
     constants = constant_values(program)
-    names = fresh_names(program)
+    names = WeightNames(program)
     stored = _stored_elements(program, constants)
     chosen: list[Value] = []
     absorbed: set[Op] = set()
@@ -61,14 +62,26 @@ def fold_constants(program: Program, *, limit: int = 65536) -> None:
             load = recipe().view if recipe.can_fail else recipe
         except IrtoolError:
             continue  # left for run time, which reports it only if the op is reached
-        program.weights.provide(name := next(names), load)
+        name = names.after(recipe.main_weight, "folded")
+        program.weights.provide(name, load)
         with program.builder(before=value.op):
             _replace(value, parameter(name, value.type))
 
 
-def fresh_names(program: Program) -> Iterator[str]:
-    taken = {*program.parameters, *program.updates, *program.weights}
-    return (name for number in itertools.count() if (name := f"folded_{number}") not in taken)
+class WeightNames:
+    """Names for new weights, which tell what they were made from."""
+
+    def __init__(self, program: Program) -> None:
+        self._taken = {*program.parameters, *program.updates, *program.weights}
+        self._counts: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
+
+    def after(self, source: str, change: str) -> str:
+        """As in `conv1.w_0.folded`. The same change is not named twice in a row."""
+        stem = f"{source.removesuffix(f'.{change}')}.{change}"
+        numbered = (f"{stem}_{number}" if number else stem for number in self._counts[stem])
+        name = next(each for each in numbered if each not in self._taken)
+        self._taken.add(name)
+        return name
 
 
 def constant_values(program: Program) -> set[Value]:
@@ -111,9 +124,13 @@ class _Step:
 
 @attrs.frozen
 class _Recipe:
-    """How to compute a constant: each step loads a weight, or is the name, arguments and dtype of a primitive."""
+    """How to compute a constant: each step loads a weight, or is the name, arguments and dtype of a primitive.
+
+    `main_weight` names the largest weight that it reads.
+    """
 
     steps: list[Callable[[], Array] | tuple[str, dict[str, Any], DType]]
+    main_weight: str
 
     @classmethod
     def of(cls, program: Program, value: Value, position: Mapping[Op, int]) -> "_Recipe":
@@ -123,7 +140,9 @@ class _Recipe:
                 needed.add(op)
                 pending += op.operands
         order = sorted(needed, key=position.__getitem__)
-        places, recipe = {op.result: _Step(place) for place, op in enumerate(order)}, cls([])
+        places = {op.result: _Step(place) for place, op in enumerate(order)}
+        weights = sorted((op for op in order if op.definition is PARAMETER), key=lambda op: _count(op.result))
+        recipe = cls([], weights[-1]["name"] if weights else "constant")
         for op in order:
             if op.definition is PARAMETER:
                 recipe.steps.append(program.weights.loader(op["name"], op.result.type))

@@ -50,7 +50,7 @@ _precision = click.option(
     type=click.Choice(PRECISIONS),
     default="fp32",
     show_default=True,
-    help="What Triton multiplies a float32 model in. With fp16 and bf16, what it stores weights and activations in too.",
+    help="What Triton multiplies a float32 model in. With fp16 or bf16, what it stores tensors in too.",
 )
 _keep_fp32 = click.option(
     "--keep-fp32",

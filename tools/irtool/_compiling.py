@@ -78,7 +78,7 @@ class Scheduled:
 
     @property
     def source(self) -> str:
-        return module_text(self.plan.kernels, self.target)
+        return module_text(self.plan, self.target)
 
     def weights(self) -> Iterator[tuple[str, Array]]:
         """A training program may lack the values of its variables."""

@@ -11,7 +11,7 @@ from ...ir.types import Array
 from .disk import read_limited
 from .npz import Npz
 
-FORMAT, VERSION = "irtool.compiled", 2
+FORMAT, VERSION = "irtool.compiled", 3
 PLAN, BINARIES, WEIGHTS = "plan.json", "binaries.npz", "weights.npz"
 PROGRAM, KERNELS = "program.ir", "kernels.py"  # what the plan was made from, and can be made from again
 
@@ -46,7 +46,7 @@ class CompiledFolder:
             raise IrtoolError(f"this is not JSON ({error}); compile the model again", file) from None
         if not isinstance(self.content, dict) or self.content.get("format") != FORMAT:
             raise IrtoolError("this is not the plan of a compiled folder", file)
-        if (version := self.content.get("version")) != VERSION:
+        if (version := self.content.get("version")) not in range(2, VERSION + 1):
             raise IrtoolError(f"the folder has format version {version}, and this irtool reads up to {VERSION}", path)
         self._mark = mark_of(self.content)
         self._archives = {name: Npz(path / name) for name in (BINARIES, WEIGHTS)}

@@ -3,7 +3,7 @@
 from ....ir import pd
 from ....ir.core import Op
 from ....ir.types import DType
-from ...runtime.kernel import Template, Tiles
+from ...runtime.kernel import Axis, Tiles
 from ..planning.planner import Planner
 from ..templates.whole import whole_kernel
 from .table import CLAIMS
@@ -16,7 +16,7 @@ _BODY = """
 _KERNEL = whole_kernel(
     "check",
     _BODY,
-    Template.POINTWISE,
+    (Axis("BLOCK"),),
     [Tiles((128,))],
     reads={"condition": DType.bool},
     writes={"flag": DType.i32},

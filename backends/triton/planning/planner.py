@@ -15,15 +15,16 @@ from ....ir.opdef import Family, OpDef
 from ....ir.program import Program
 from ....ir.sizes import Expr, Size
 from ....ir.types import Array, DType
-from ....passes.optimise.folding import fresh_names
+from ....passes.optimise.folding import WeightNames
 from ...base import input_requirements
 from ...lifetimes import Lifetimes
 from ...runtime import plan
 from ...runtime.collectives import Collective
-from ...runtime.kernel import LARGEST_SPLIT_TILE, POINTER_ALIGNMENT, Kernel
+from ...runtime.kernel import POINTER_ALIGNMENT, Kernel, Scratch
 from ...runtime.plan import Plan, Register, Span, Tensor
+from ..layers import layers_of
 from ..schedule.buffers import kernel_result
-from ..templates.nest import KernelCall
+from ..templates.template import KernelCall
 from .control_flow import plan_if, plan_scan, plan_while
 from .memory import Memory
 from .steps import StepWriter
@@ -46,9 +47,10 @@ class Planner:
         self._kernels: dict[Kernel, int] = {}
         self._parameters: dict[str, Tensor] = {}
         self._faults: list[tuple[str, str]] = []
-        self._arrivals: list[Span] = []
+        self._zeroed: dict[Span, None] = {}
+        self._layers: tuple[str, ...] = ()  # of the op in hand
         self._batch: list[tuple[int, list[Span], list[Span]]] = []
-        self._constant_names = fresh_names(program)
+        self._names = WeightNames(program)
 
     def make(self) -> Plan:
         body, updates = self._program.body, self._program.updates
@@ -74,7 +76,7 @@ class Planner:
             outputs=outputs,
             parameters=tuple(self._parameters.items()),
             updates=tuple(zip(updates, stored)),
-            zeroed=(Span(self._flags, len(self._faults) * DType.i32.itemsize), *self._arrivals),
+            zeroed=(Span(self._flags, len(self._faults) * DType.i32.itemsize), *self._zeroed),
             faults=tuple(self._faults),
             setup=tuple(setup),
             steps=tuple(steps),
@@ -91,8 +93,18 @@ class Planner:
     ) -> None:
         place = self._kernels.setdefault(kernel, len(self._kernels))
         number = self.steps.number
-        launch = plan.Launch(place, tuple(pointers), tuple(map(number, arguments)), tuple(map(number, extents)))
-        self.steps.add_work(launch)
+        numbers = tuple(map(number, arguments)), tuple(map(number, extents))
+        self.steps.add_work(
+            plan.Launch(place, (*pointers, *map(self._scratch, kernel.scratch)), *numbers, self._layers)
+        )
+
+    def _scratch(self, scratch: Scratch) -> Span:
+        nbytes = scratch.count * scratch.dtype.itemsize
+        if not scratch.is_zeroed:
+            return self.memory.scratch(scratch.name, nbytes)
+        span = Span(self.memory.buffer(scratch.name), nbytes)
+        self._zeroed[span] = None
+        return span
 
     def block(self, block: Block, results: Sequence[tuple[Value, int]]) -> None:
         """Plan a block so that each of these values ends up in its buffer."""
@@ -105,6 +117,7 @@ class Planner:
             self.memory.move(value, block.terminator, buffer)
 
     def _op(self, op: Op) -> None:
+        self._layers = layers_of(op)
         if op.definition in self._launchers:
             self._limit(op, (*op.operands, *op.results))
             self._launchers[op.definition](self, op)
@@ -117,7 +130,7 @@ class Planner:
         self._stored(op["name"], op.result)
 
     def _constant(self, op: Op) -> None:
-        name = next(self._constant_names)
+        name = self._names.after("constant", "listed")
         self._program.weights.provide(name, functools.partial(_constant_array, op.arguments))
         self._stored(name, op.result)
 
@@ -165,15 +178,7 @@ class Planner:
             if call.is_launched:
                 self._launch_batch(call.kernel)
         elif has_work:
-            self.launch(call.kernel, [*reads, *writes, *self._split_scratch(call.kernel)], call.sizes, call.extents)
-
-    def _split_scratch(self, kernel: Kernel) -> list[Span]:
-        """A tile of partial sums for each program, and a count of the parts of each tile that have arrived."""
-        if not kernel.split_programs:
-            return []
-        self._arrivals = [Span(self.memory.buffer("arrivals"), kernel.split_programs * DType.i32.itemsize)]
-        partials = self.memory.scratch("partials", kernel.split_programs * LARGEST_SPLIT_TILE * DType.f32.itemsize)
-        return [partials, *self._arrivals]
+            self.launch(call.kernel, [*reads, *writes], call.sizes, call.extents)
 
     def _launch_batch(self, kernel: Kernel) -> None:
         members, self._batch = sorted(self._batch, key=lambda member: member[0]), []

@@ -1,6 +1,7 @@
 """Wraps each group of primitives in a `builtin.fusion`, which a backend makes one kernel of."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 from ....ir import prim
 from ....ir.builtin import FUSION, PARAMETER, SET_PARAMETER, YIELD
@@ -13,29 +14,34 @@ from ....passes.manager import register_pass
 from ....passes.optimise.updates import update_ops
 from .grouping import Grouping, group_ops
 from .sizing import SizeFacts
+from .stems import padded_images
 
 _BARRIERS = (Family.COMPOSITE, Family.COLLECTIVE, Family.OPAQUE, Family.SIZES, Family.BUILTIN)
 
 
 @register_pass("fuse")
-def fuse(program: Program, *, most_ops: int = 100) -> None:
-    """Group primitives into kernels. `most_ops` bounds a kernel's spine, and each expression inlined in it."""
+def fuse(program: Program, *, most_ops: int = 100, batch: int = 8, stems: bool = True) -> None:
+    """Group primitives into kernels. `most_ops` bounds a kernel's spine, and each expression inlined in it.
+
+    `batch` is the guess for an input's first axis. With `stems`, what `pad-stems` padded is stored as it is padded.
+    """
     if most_ops < 1:
         raise IrtoolError("the option 'most_ops' of 'fuse' must be positive")
-    facts, end, updates = SizeFacts(program), program.body.terminator, update_ops(program.body)
+    facts, end, updates = SizeFacts(program, (batch,)), program.body.terminator, update_ops(program.body)
     for op in updates:
         program.body.remove(op)
     stores = [op for op in program.body if op.definition is SET_PARAMETER]
     for op in stores:
         program.body.insert(op, before=end)
-    _fuse_block(program.body, facts, most_ops)
+    stored = padded_images(program) if stems else []
+    _fuse_block(program.body, functools.partial(group_ops, facts=facts, most_ops=most_ops, stored=stored))
     for op in updates:
         program.body.insert(op, before=stores[0])
     if updates:
         _fuse_run(updates, program.body, stores[0], group_ops(updates, facts, most_ops, in_levels=True))
 
 
-def _fuse_block(block: Block, facts: SizeFacts, most_ops: int) -> None:
+def _fuse_block(block: Block, group: Callable[[Sequence[Op]], Grouping]) -> None:
     run: list[Op] = []
     for op in block:
         if _stays_in_front(op):
@@ -44,9 +50,9 @@ def _fuse_block(block: Block, facts: SizeFacts, most_ops: int) -> None:
             run.append(op)
             continue
         for region in op.regions if op.definition is not FUSION else ():
-            _fuse_block(region, facts, most_ops)
+            _fuse_block(region, group)
         if run:
-            _fuse_run(run, block, op, group_ops(run, facts, most_ops))
+            _fuse_run(run, block, op, group(run))
         run = []
 
 
@@ -84,6 +90,22 @@ def _fuse_run(run: Sequence[Op], block: Block, barrier: Op, grouping: Grouping) 
 def _inputs(ops: Sequence[Op]) -> list[Value]:
     inside = set(ops)
     return list(dict.fromkeys(x for op in ops for x in op.operands if x.op not in inside))
+
+
+def join_kernels(source: Op, kernel: Op) -> None:
+    """Make `kernel` compute for itself what `source` gave it, and erase `source`."""
+    (first,), (second,) = source.regions, kernel.regions
+    inputs = [x for x in dict.fromkeys(source.operands + kernel.operands) if x.op is not source]
+    stands_for = dict(zip(first.arguments + second.arguments, source.operands + kernel.operands))
+    stands_for |= {argument: first.outputs[0] for argument, x in stands_for.items() if x.op is source}
+    ops = [op for op in (*first, *second) if op.definition is not YIELD]
+    for argument, x in stands_for.items():
+        argument.replace_with(x)
+    kernel.regions = (_region(ops, inputs, second.outputs),)
+    kernel.set_arguments(kernel.arguments | {"inputs": tuple(inputs)})
+    for op in reversed(list(second)):
+        op.erase()
+    source.erase()
 
 
 def _region(ops: Sequence[Op], inputs: Sequence[Value], outputs: Sequence[Value]) -> Block:

@@ -14,7 +14,7 @@ import attrs
 
 from ....ir import prim
 from ....ir.axes import stretches
-from ....ir.core import Op, Value
+from ....ir.core import Block, Op, Value
 from ....ir.opdef import Family
 from .sizing import SizeFacts
 
@@ -49,12 +49,20 @@ class Grouping:
     aliases: list[Op]
 
 
-def group_ops(ops: Sequence[Op], facts: SizeFacts, most_ops: int, *, in_levels: bool = False) -> Grouping:
+def anchors_of(region: Block) -> list[Op]:
+    return [op for op in region if op.definition.family in ANCHORS]
+
+
+def group_ops(
+    ops: Sequence[Op], facts: SizeFacts, most_ops: int, *, in_levels: bool = False, stored: Iterable[Op] = ()
+) -> Grouping:
     """Group a straight run of primitives. The groups come in an order in which they can run.
 
-    With `in_levels` the aim is few levels, since all the groups of a level can share a launch.
+    With `in_levels` the aim is few levels, since all the groups of a level can share a launch. No op of
+    `stored` is computed again inside another's kernel.
     """
     grouper = (_LevelGrouper if in_levels else _Grouper)(ops, facts, most_ops)
+    grouper.must_store.update(stored)
     for op in ops:
         grouper.place(op)
     for op in reversed(ops):
@@ -77,7 +85,7 @@ class _Grouper:
         # For a floating value, the ops that it inlines, and what it starts from with the views on the way there.
         self.work: dict[Value, frozenset[Op]] = {}
         self.origins: dict[Value, frozenset[tuple[Value, Hashable]]] = {}
-        self.too_large: set[Op] = set()
+        self.must_store: set[Op] = set()
         self.readers: dict[Op, set[Group]] = {}
         self.reread: set[Op] = set()
         self.aliases: list[Op] = []
@@ -135,7 +143,7 @@ class _Grouper:
             for value, route in self.origins.get(x, {(x, None)})
         )
         if self.is_too_large(op, max(len(work), len(origins))):
-            self.too_large.add(op)
+            self.must_store.add(op)
         else:
             self.work[op.result], self.origins[op.result] = work, origins
 
@@ -170,7 +178,7 @@ class _Grouper:
         return value.op in self.position and value not in self.home
 
     def is_worth_storing(self, op: Op, readers: set[Group]) -> bool:
-        if op in self.too_large:
+        if op in self.must_store:
             return True
         if _is_free(op):
             # If what it views has to be stored for a contraction, store it in the layout in which that reads it.
@@ -221,7 +229,7 @@ class _LevelGrouper(_Grouper):
         """A number such as a global norm is stored once for all who need it, and never for another stored number."""
         tensors = sum(group.spine[0].result.numel != 1 for group in readers)
         is_shared = op.result.numel == 1 and tensors > 1 and not _is_free(op)
-        return op in self.too_large or (is_shared and len(self.origins[op.result]) > _FEW_INPUTS)
+        return op in self.must_store or (is_shared and len(self.origins[op.result]) > _FEW_INPUTS)
 
     def ordered(self) -> list[Group]:
         import networkx

@@ -5,7 +5,7 @@ from ....ir.core import Op, Value
 from ....ir.opdef import current_builder
 from ....ir.program import Program
 from ....ir.sizes import product
-from ....ir.types import DType
+from ....ir.types import HALVES, DType
 from ....passes.manager import register_pass
 from ....passes.rewrite import op_pattern, pattern, rewrite
 from ..target import H100
@@ -17,7 +17,7 @@ _PART = 2048
 @pattern(prim.scatter)
 def scatter_onto_zeros(x: Value, index: Value, updates: Value, *, axis: int, combine: str) -> Value | None:
     if combine == "add":
-        wide = {DType.f16: DType.f32}.get(x.dtype, x.dtype if x.dtype.itemsize >= 4 else DType.i32)
+        wide = DType.f32 if x.dtype in HALVES else x.dtype if x.dtype.itemsize >= 4 else DType.i32
         added = prim.scatter_sum(index, prim.convert(updates, wide), axis=axis, size=x.shape[axis])
         return prim.conform(prim.convert(prim.convert(x, wide) + added, x.dtype), x.type)
     if combine != "set":
@@ -51,12 +51,12 @@ def lower_selection(program: Program) -> None:
 @register_pass("split-reductions")
 def split_reductions(program: Program, *, longest: int = 1 << 16, multiprocessors: int = H100.multiprocessors) -> None:
     """Reduce in two steps where a few programs would each have to go through more than `longest` elements."""
-    facts, made = SizeFacts(program), set()
+    facts, made = SizeFacts(program, batches=(1,)), set()  # a larger batch loses only a launch by it
 
     @op_pattern(prim.reduce_sum, prim.reduce_max, prim.reduce_min)
     def in_two_steps(op: Op) -> Value | None:
         x, axes = op["x"], [axis for axis in op["axes"] if op["x"].shape[axis] != 1]
-        if op in made or not axes or x.dtype is DType.f16 or product(op.result.shape[axes[0] : axes[-1]]) != 1:
+        if op in made or not axes or x.dtype in HALVES or product(op.result.shape[axes[0] : axes[-1]]) != 1:
             return None
         outer, inner = product(x.shape[: axes[0]]), product(x.shape[axes[-1] + 1 :])
         length, together = product(x.shape[axis] for axis in axes), min(facts.typical(inner), 8)

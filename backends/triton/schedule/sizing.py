@@ -1,16 +1,22 @@
 """What is known and what is guessed about a program's symbolic sizes."""
 
+from collections.abc import Sequence
+
 from ....ir import prim, sizes
 from ....ir.core import Value
 from ....ir.program import Program
 from ....ir.sizes import Expr, Shape, Size
+from ..options import BATCHES
 
-_TYPICAL_BATCH, _TYPICAL_LENGTH = 1, 256
+_TYPICAL_LENGTH = 256
 
 
 class SizeFacts:
-    def __init__(self, program: Program) -> None:
-        self._batches = {str(value.shape[0]) for value in program.body.arguments if value.rank}
+    """`batches` are guesses, smallest first, for the first axis of each input."""
+
+    def __init__(self, program: Program, batches: Sequence[int] = BATCHES) -> None:
+        self._batches = batches
+        self._batch_symbols = {str(value.shape[0]) for value in program.body.arguments if value.rank}
         self._simpler: dict[Size, Size] = {}
         for op in program.body:
             if op.definition is prim.require and op["relation"] == "==":
@@ -32,6 +38,13 @@ class SizeFacts:
 
     def typical(self, size: Size) -> int:
         """A guess for weighing choices. It ignores real inputs, so that no new input size changes a kernel."""
+        return self._guess(size, self._batches[len(self._batches) // 2])
+
+    def cases(self, extents: Sequence[Size]) -> tuple[tuple[int, ...], ...]:
+        """Guesses for each of the batches."""
+        return tuple(dict.fromkeys(tuple(self._guess(size, batch) for size in extents) for batch in self._batches))
+
+    def _guess(self, size: Size, batch: int) -> int:
         names = (each.text for each in sizes.symbols(size))
-        guesses = {name: _TYPICAL_BATCH if name in self._batches else _TYPICAL_LENGTH for name in names}
+        guesses = {name: batch if name in self._batch_symbols else _TYPICAL_LENGTH for name in names}
         return max(sizes.evaluate(size, guesses), 1)

@@ -1,6 +1,6 @@
 """The Triton text of literals, casts and pointwise primitives.
 
-A float16 tile is held as float32, and rounded after each operation.
+A float16 or bfloat16 tile is held as float32, and rounded after each operation.
 """
 
 import math
@@ -8,7 +8,7 @@ from typing import Any
 
 from ....ir import prim
 from ....ir.opdef import OpDef
-from ....ir.types import FLOATS, DType
+from ....ir.types import FLOATS, HALVES, DType
 from ...runtime.kernel import LIBDEVICE_UNARY
 
 _FORMS: dict[OpDef[..., Any], str] = {
@@ -31,7 +31,7 @@ _FLOAT32_FORMS: dict[OpDef[..., Any], str] = {prim.div: "tl.div_rn({0}, {1})", p
 
 
 def in_registers(dtype: DType) -> DType:
-    return DType.f32 if dtype is DType.f16 else dtype
+    return DType.f32 if dtype in HALVES else dtype
 
 
 def type_text(dtype: DType) -> str:
@@ -53,13 +53,13 @@ def literal_text(number: float, dtype: DType) -> str:
 
 
 def rounded(text: str, dtype: DType) -> str:
-    return f"tl.cast({text}, tl.float16).to(tl.float32)" if dtype is DType.f16 else text
+    return f"tl.cast({text}, {type_text(dtype)}).to(tl.float32)" if dtype in HALVES else text
 
 
 def cast_text(text: str, dtype: DType) -> str:
     if dtype is DType.bool:
         return f"{text} != 0"
-    return rounded(text, dtype) if dtype is DType.f16 else f"tl.cast({text}, {type_text(dtype)})"
+    return rounded(text, dtype) if dtype in HALVES else f"tl.cast({text}, {type_text(dtype)})"
 
 
 def pointwise_text(definition: OpDef[..., Any], operands: list[str], dtype: DType) -> str:

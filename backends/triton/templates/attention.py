@@ -1,68 +1,174 @@
-"""The template for attention: each program takes some queries through all keys, with a running softmax."""
+"""The template for attention: each program takes some queries through the keys, with a running softmax."""
 
-import math
+from collections.abc import Sequence
 
-from ....ir.sizes import product
-from ....ir.types import DType
-from ...runtime.kernel import Template, next_power_of_two
-from ..schedule import tiles
-from .arithmetic import number_text
-from .contractions import dot_text, finish, headroom
-from .elements import broadcast_index
-from .nest import Nest
-from .spine import Spine
-from .writer import unravel
+from ....ir import prim
+from ....ir.core import Op, Value
+from ....ir.sizes import Expr, product
+from ....ir.types import HALVES, DType
+from ...runtime.kernel import Axis, Tiles, Work, cdiv, fitted_block, next_power_of_two
+from ..schedule.tile_rules import SMALLEST_DOT
+from ..target import Target
+from .dots import Dots
+from .emitter import Emitter, broadcast_index
+from .epilogue import finish
+from .template import Launch, template
+from .writer import Index, unravel
 
-_SCORES = "[BLOCK_M, BLOCK_N]"
+_ATTENTION = """
+    down = ({queries} + BLOCK_M - 1) // BLOCK_M
+    b = tl.program_id(0) // down
+    m = tl.program_id(0) % down * BLOCK_M + tl.arange(0, BLOCK_M)[:, None]
+    m_ok = m < {queries}
+    dq = tl.arange(0, {block_d})[None, :]
+    dq_ok = dq < {depth}
+    dk = tl.arange(0, {block_d})[:, None]
+    dk_ok = dk < {depth}
+    dv = tl.arange(0, {block_v})[None, :]
+    dv_ok = dv < {width}
+    query = tl.broadcast_to({load_query}, [BLOCK_M, {block_d}])
+    {prepare_query}
+    peak = tl.full([BLOCK_M, 1], float("-inf"), tl.float32)
+    total = tl.zeros([BLOCK_M, 1], tl.float32)
+    acc = tl.zeros([BLOCK_M, {block_v}], tl.float32)
+    {go_through_keys}
+    acc = tl.where({keys} > 0, acc / total, 0.0)
+    {restore_result}
+    {epilogue}
+"""
+_BLOCK_OF_KEYS = """
+    n = start + tl.arange(0, BLOCK_N)[None, :]
+    n_ok = n < {keys}
+    score = {query_times_keys} * {scale}
+    {restore_scores}
+    {apply_masks}
+    score = tl.broadcast_to(tl.where(n_ok, score, float("-inf")), [BLOCK_M, BLOCK_N])
+    higher = tl.maximum(peak, tl.max(score, 1, keep_dims=True))
+    shift = tl.where(higher == float("-inf"), 0.0, higher)  # every key so far may be masked
+    weights = tl.exp(score - shift)
+    fade = tl.exp(peak - shift)
+    total = total * fade + tl.sum(weights, 1, keep_dims=True)
+    peak = higher
+    row = start + tl.arange(0, BLOCK_N)[:, None]
+    row_ok = row < {keys}
+    acc = {weights_times_values}
+"""
+_ALL_KEYS = """
+    for start in range(0, {keys}, BLOCK_N):
+        {block_of_keys}
+"""
+# This reads the masks themselves, so a causal one counts however it was made, and so does one for padding.
+_VISIBLE_KEYS = """
+    # Look back from the last block of keys for one that these queries can see.
+    end = tl.cdiv({keys} + b * 0, BLOCK_N) * BLOCK_N
+    seen = 0
+    while (seen == 0) & (end > BLOCK_N):
+        last = end - BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
+        last_ok = last < {keys}
+        level = tl.zeros([BLOCK_M, BLOCK_N], tl.float32)
+        {find_level}
+        seen = tl.max(tl.where((level <= {hidden}) | ~m_ok | ~last_ok, 0, 1))
+        end -= (1 - seen) * BLOCK_N
+    begin = end * 0
+    while begin < end:
+        for start in range(begin, end, BLOCK_N):
+            {block_of_keys}
+        # A query that has seen only hidden keys gives weight to the skipped ones too.
+        is_blind = tl.max(tl.where(m_ok & (peak <= {hidden} / 2), 1, 0)) > 0
+        begin = end
+        end = tl.where(is_blind, {keys}, 0)
+"""
+# A mask this low hides a key, which then has no weight unless its own score is half as large.
+_HIDDEN = -1e4
+_FEWEST_KEYS_TO_SKIP = 65
+_AXES = (
+    Axis(),
+    Axis("BLOCK_M", least=SMALLEST_DOT, most=512),
+    Axis("BLOCK_N", is_looped=True, least=SMALLEST_DOT, most=512),
+)
+_ALSO_TIMED = Tiles((128, 64), 8), Tiles((64, 64), 4)
 
 
-def emit_attention(spine: Spine, precision: str) -> Nest:
-    code, (op,) = spine.code, spine.anchors
-    q, k, v, dtype = op["q"], op["k"], op["v"], op.result.dtype
+@template(prim.attention)
+def attention(code: Emitter, anchors: Sequence[Op]) -> Launch:
+    (op,) = anchors
+    q, k, v, dots = op["q"], op["k"], op["v"], Dots(code, op)
     *batches, queries, depth = code.shape(q)
     keys, width = code.shape(k)[-2], v.shape[-2]
-    block_d, block_v = (max(next_power_of_two(int(str(size))), tiles.SMALLEST_DOT) for size in (depth, width))
-    code.line(f"down = ({code.text(queries)} + BLOCK_M - 1) // BLOCK_M")
-    code.line("b = tl.program_id(0) // down")
+    block_d, block_v = _padded(q.shape[-1]), _padded(width)
     batch = unravel(code.variable("b", product(batches)), batches)
-    m = code.lanes("m", "tl.program_id(0) % down * BLOCK_M + tl.arange(0, BLOCK_M)[:, None]", queries)
-    dq = code.lanes("dq", f"tl.arange(0, {block_d})[None, :]", depth)
-    dk = code.lanes("dk", f"tl.arange(0, {block_d})[:, None]", depth)
-    dv = code.lanes("dv", f"tl.arange(0, {block_v})[None, :]", width)
-    code.line(f"query = tl.broadcast_to({code.filled(q, (*batch, m, dq), code.mask_of([dq]))}, [BLOCK_M, {block_d}])")
-    shrink = headroom(dtype, precision)
-    code.rescale("query", shrink)
-    code.line('peak = tl.full([BLOCK_M, 1], float("-inf"), tl.float32)')
-    code.line("total = tl.zeros([BLOCK_M, 1], tl.float32)")
-    code.line(f"acc = tl.zeros([BLOCK_M, {block_v}], tl.float32)")
-    with code.block(f"for start in range(0, {code.text(keys)}, BLOCK_N):"):
-        n = code.lanes("n", "start + tl.arange(0, BLOCK_N)[None, :]", keys)
-        key = code.let(f"tl.broadcast_to({code.filled(k, (*batch, n, dk), code.mask_of([dk]))}, [{block_d}, BLOCK_N])")
-        code.rescale(key, shrink)
-        code.line(f"score = {dot_text('query', key, 'None', dtype, precision)} * {op['scale']!r}")
-        code.rescale("score", 1 / shrink**2)
-        for bias in op["biases"]:
-            code.line(f"score += {code.at(bias, broadcast_index((*batch, m, n), bias))}")
-        if (keep := op["keep"]) is not None:
-            kept = code.at(keep, broadcast_index((*batch, m, n), keep))
-            code.line(f"score = tl.where({kept}, score, {code.scalar(op['fill'], DType.f32)})")
-        code.line(f"score = tl.broadcast_to(tl.where(n_ok, score, {number_text(-math.inf)}), {_SCORES})")
-        code.line("higher = tl.maximum(peak, tl.max(score, 1, keep_dims=True))")
-        code.line('shift = tl.where(higher == float("-inf"), 0.0, higher)  # every key so far may be masked')
-        code.line("weights = tl.exp(score - shift)")
-        code.line("fade = tl.exp(peak - shift)")
-        code.line("total = total * fade + tl.sum(weights, 1, keep_dims=True)")
-        code.line("peak = higher")
-        row = code.lanes("row", "start + tl.arange(0, BLOCK_N)[:, None]", keys)
-        value = code.let(
-            f"tl.broadcast_to({code.filled(v, (*batch, dv, row), code.mask_of([row]))}, [BLOCK_N, {block_v}])"
-        )
-        code.rescale(value, shrink)
-        code.line(f"acc = {dot_text('weights', value, 'acc * fade', dtype, precision)}")
-    code.line(f"acc = tl.where({code.text(keys)} > 0, acc / total, 0.0)")
-    code.rescale("acc", 1 / shrink)
-    finish(spine, "acc", (*batch, m, dv), [m, dv], f"[BLOCK_M, {block_v}]")
+    m = code.counter("m", queries)
+    n, row, last = (code.counter(name, keys) for name in ("n", "row", "last"))
+    dq, dk, dv = code.counter("dq", depth), code.counter("dk", depth), code.counter("dv", width)
+
+    def operand(value: Value, index: Index, along: Expr, block: str) -> str:
+        tile = code.filled(value, index, code.mask_of([along]))
+        return dots.prepare(code.let(f"tl.broadcast_to({tile}, {block})"), value)
+
+    def query_times_keys() -> str:
+        return dots.text("query", operand(k, (*batch, n, dk), dk, f"[{block_d}, BLOCK_N]"), "None")
+
+    def weights_times_values() -> str:
+        values = operand(v, (*batch, dv, row), row, f"[BLOCK_N, {block_v}]")
+        return dots.text(dots.round("weights"), values, "acc * fade")
+
+    code.write(
+        _ATTENTION,
+        queries=queries,
+        keys=keys,
+        depth=depth,
+        width=width,
+        block_d=block_d,
+        block_v=block_v,
+        scale=repr(op["scale"]),
+        hidden=_HIDDEN,
+        go_through_keys=_VISIBLE_KEYS if _may_skip(code, op) else _ALL_KEYS,
+        block_of_keys=_BLOCK_OF_KEYS,
+        load_query=lambda: code.filled(q, (*batch, m, dq), code.mask_of([dq])),
+        prepare_query=lambda: dots.prepare("query", q),
+        query_times_keys=query_times_keys,
+        restore_scores=lambda: dots.restore("score", prepared=2),
+        apply_masks=lambda: _apply_masks(code, op, "score", (*batch, m, n)),
+        find_level=lambda: _apply_masks(code, op, "level", (*batch, m, last)),
+        weights_times_values=weights_times_values,
+        restore_result=lambda: dots.restore("acc", prepared=1),
+        epilogue=lambda: finish(code, op, "acc", (*batch, m, dv), [m, dv], f"[BLOCK_M, {block_v}]"),
+    )
     *batches, queries, _ = code.facts.shape(q)
     extents = product(batches), queries, code.facts.shape(k)[-2]
-    candidates = tiles.attention_candidates(code.target, *map(code.facts.typical, extents))
-    return Nest(Template.ATTENTION, extents, candidates, on_tensor_cores=True)
+    has_room = dots.unit in {dtype.name for dtype in HALVES} and code.options.uses("tile-model")
+    candidates = _candidates(code.target, *map(code.facts.typical, extents), has_room=has_room)
+    return Launch(_AXES, extents, candidates, _ALSO_TIMED, Work(dots.unit, 2 * (q.shape[-1] + width)))
+
+
+def _padded(width: int) -> int:
+    return max(next_power_of_two(width), SMALLEST_DOT)
+
+
+def _apply_masks(code: Emitter, op: Op, tile: str, index: Index) -> None:
+    for bias in op["biases"]:
+        code.line(f"{tile} += {code.at(bias, broadcast_index(index, bias))}")
+    if op["keep"] is not None:
+        kept = code.at(op["keep"], broadcast_index(index, op["keep"]))
+        code.line(f"{tile} = tl.where({kept}, {tile}, {code.scalar(op['fill'], DType.f32)})")
+
+
+def _may_skip(code: Emitter, op: Op) -> bool:
+    masks = [*op["biases"], *([op["keep"]] if op["keep"] is not None and op["fill"] <= _HIDDEN else [])]
+    tells_keys_apart = any(mask.rank and mask.shape[-1] != 1 for mask in masks)
+    is_long = code.facts.typical(op["k"].shape[-2]) >= _FEWEST_KEYS_TO_SKIP
+    return tells_keys_apart and is_long and code.options.uses("mask-skipping")
+
+
+def _candidates(target: Target, batch: int, queries: int, keys: int, *, has_room: bool) -> tuple[Tiles, ...]:
+    """16-bit operands leave room in the registers for twice the keys."""
+    fills_chip = batch * cdiv(queries, 128) >= target.multiprocessors
+    shapes = [(128, 32, 8), (64, 32, 4)] if fills_chip else [(64, 32, 4)]
+    if has_room:
+        shapes.insert(0, (64, 64, 4))
+    shapes += [(64, 16, 4), (32, 32, 4), (16, 16, 4), (16, 16, 8)]
+    fitted = (
+        Tiles((fitted_block(queries, SMALLEST_DOT, m), fitted_block(keys, SMALLEST_DOT, n)), warps)
+        for m, n, warps in shapes
+    )
+    return tuple(dict.fromkeys(fitted))

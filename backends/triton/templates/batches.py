@@ -8,12 +8,12 @@ import attrs
 
 from ....ir.core import Op
 from ....ir.types import DType
-from ...runtime.kernel import POINTER_ALIGNMENT, Kernel, Template, Tiles, next_power_of_two
+from ...runtime.kernel import POINTER_ALIGNMENT, Axis, Kernel, Tiles
 from .arithmetic import type_text
-from .nest import KernelCall
+from .template import KernelCall
 
+_AXES = (Axis("ELEMENTS", most=1 << 14),)
 _CANDIDATES = (Tiles((2048,), 8), Tiles((1024,), 8), Tiles((512,), 16))
-_ROW_STEP = 2048
 _MOST_PARAMETERS = 256  # a launch has room for 4096 bytes of them
 
 
@@ -38,7 +38,7 @@ def batched(calls: Mapping[Op, KernelCall]) -> dict[Op, KernelCall]:
     name = f"batch_{hashlib.sha256(text.encode()).hexdigest()[:10]}"
     source = f"@triton.jit\ndef {name}{text}"
     reads = 1 + sum(call.kernel.reads for call in calls.values())
-    kernel = Kernel(name, source, Template.BATCH, (DType.i64,), 0, _CANDIDATES, reads, members=tuple(members))
+    kernel = Kernel(name, source, _AXES, (DType.i64,), 0, _CANDIDATES, reads, members=tuple(members))
     *_, last = calls
     return {
         op: attrs.evolve(call, kernel=kernel, table_offset=offsets[op], is_launched=op is last)
@@ -48,13 +48,14 @@ def batched(calls: Mapping[Op, KernelCall]) -> dict[Op, KernelCall]:
 
 def _can_join(call: KernelCall) -> bool:
     is_static = not call.sizes and all(isinstance(extent, int) for extent in call.extents)
-    return is_static and call.kernel.template in (Template.POINTWISE, Template.ROWS) and not call.kernel.accumulates
+    return is_static and call.batch_width is not None
 
 
 def _rows(call: KernelCall) -> tuple[int, int]:
     """How many rows it has, and how much of one a program takes at a time. An element is a row of one."""
-    rows, length, *_ = (*(extent for extent in call.extents if isinstance(extent, int)), 1)
-    return rows, next_power_of_two(length) if call.kernel.whole_rows or length == 1 else _ROW_STEP
+    rows = call.extents[0]
+    assert isinstance(rows, int) and call.batch_width is not None
+    return rows, call.batch_width
 
 
 def _branch(kernel: Kernel, count: int, rows: int, width: int, offset: int) -> list[str]:

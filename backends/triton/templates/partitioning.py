@@ -5,7 +5,7 @@ Where C++ gives up on partitioning and turns to a heap, this goes on, and equal 
 """
 
 from ....ir.types import DType
-from ...runtime.kernel import Kernel, Template, Tiles
+from ...runtime.kernel import Axis, Kernel, Tiles
 from .whole import filled, whole_kernel
 
 _BLOCK = 2048
@@ -102,7 +102,7 @@ def partition_kernel(dtype: DType) -> Kernel:
     return whole_kernel(
         "partition",
         filled(_QUICKSORT, block=_BLOCK, partition=_PARTITION.format(block=_BLOCK), sort_few=_SORT_FEW),
-        Template.FIXED,
+        (Axis(),),
         [Tiles((), 8, stages=1), Tiles((), 16, stages=1)],
         reads={"scores": dtype, "has_ties": DType.bool},
         writes=dict.fromkeys(["order", "lows", "highs", "ends"], DType.i32),

@@ -5,7 +5,7 @@ A matrix has a row for each unit of the old state. Summing down its columns leav
 """
 
 from ....ir.types import DType
-from ...runtime.kernel import Kernel, Template, Tiles, cdiv, next_power_of_two
+from ...runtime.kernel import Axis, Kernel, Tiles, cdiv, next_power_of_two
 from .whole import filled, whole_kernel
 
 # Beyond this the matrices outgrow one multiprocessor's cache, and a step is better spread over the whole GPU.
@@ -84,7 +84,7 @@ def layer_kernel(mode: str, gates: int, width: int, directions: int) -> Kernel:
     return whole_kernel(
         mode.lower(),
         filled(_LAYER, before=before, gate_inputs=inside, cell=_CELLS[mode], **sizes),
-        Template.FIXED,
+        (Axis(),),
         [Tiles((), warps, stages=1) for warps in ((4, 8) if block <= 32 else (8, 16))],
         reads=dict.fromkeys(["given", "weight", "bias", "first_hidden", "first_memory"], DType.f32)
         | {"lengths": DType.i32},

@@ -1,20 +1,22 @@
 """The template for reductions and scans: each program takes a few rows, and goes along them."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ....ir import prim
 from ....ir.core import Op
 from ....ir.opdef import Family
 from ....ir.sizes import Expr, Size, product
 from ....ir.types import FLOATS, DType
-from ...runtime.kernel import Template
-from ..schedule import tiles
+from ...runtime.kernel import Axis, Tiles, Work, fitted_block, next_power_of_two
+from ..target import Target
 from .arithmetic import cast_text, in_registers, pointwise_text, type_text
-from .nest import Nest
-from .spine import Spine
+from .emitter import Emitter
+from .epilogue import Epilogue
+from .template import Launch, template
 from .writer import Index, unravel
 
+ROW_AXES = Axis("BLOCK_X"), Axis("BLOCK_R", is_looped=True, most=4096)
 _BLOCK = "[BLOCK_X, BLOCK_R]"
 _COMBINE = {
     prim.reduce_sum: prim.add, prim.reduce_prod: prim.mul, prim.reduce_max: prim.maximum,
@@ -22,10 +24,12 @@ _COMBINE = {
 }  # fmt: skip
 # Rows up to these lengths are held in registers and read once, however many reductions they take.
 _LONGEST_WHOLE_ROW, _LONGEST_WHOLE_COLUMN = 2048, 64
+_BATCHED_STEP = 2048
 
 
-def emit_rows(spine: Spine) -> Nest:
-    code, first = spine.code, spine.anchors[0]
+@template(*_COMBINE)
+def rows(code: Emitter, anchors: Sequence[Op]) -> Launch:
+    first = anchors[0]
     is_scan = first.definition.family is Family.SCAN
     axes = (first["axis"],) if is_scan else first["axes"]
     shape = code.facts.shape(first["x"])
@@ -33,23 +37,38 @@ def emit_rows(spine: Spine) -> Nest:
     length = product(shape[axis] for axis in axes)
     contiguous = all(axis in axes or size == 1 for axis, size in enumerate(shape) if axis > min(axes, default=0))
     whole = isinstance(length, int) and length <= (_LONGEST_WHOLE_ROW if contiguous else _LONGEST_WHOLE_COLUMN)
-    rows = _Rows(spine, axes, whole)
+    writer = _Rows(Epilogue(code, anchors), axes, whole)
     if is_scan:
-        rows.scan(first)
+        writer.scan(first)
     else:
-        for op in spine.anchors:
-            rows.reduce(op)
-        rows.store()
-    candidates = tiles.row_candidates(
-        code.target, code.facts.typical(count), code.facts.typical(length), contiguous, whole
+        for op in anchors:
+            writer.reduce(op)
+        writer.store()
+    typical_length = code.facts.typical(length)
+    return Launch(
+        ROW_AXES,
+        (count, length),
+        _candidates(code.target, code.facts.typical(count), typical_length, contiguous, whole),
+        work=Work(flops=len(anchors)),
+        batch_width=next_power_of_two(typical_length) if whole else _BATCHED_STEP,
     )
-    return Nest(Template.ROWS, (count, length), candidates, whole_rows=whole)
+
+
+def _candidates(target: Target, count: int, length: int, contiguous: bool, whole: bool) -> tuple[Tiles, ...]:
+    """If a row is not `contiguous`, neighbouring rows are, and a block takes several to read whole sectors."""
+    least_rows = 1 if contiguous else fitted_block(count, 1, 8)
+    candidates = []
+    for elements, warps in (2048, 4), (2048, 8), (1024, 8), (512, 16):
+        block_r = next_power_of_two(length) if whole else fitted_block(length, 16, elements // least_rows)
+        block_x = fitted_block(count // target.multiprocessors, least_rows, max(elements // block_r, 1))
+        candidates.append(Tiles((block_x, block_r), min(warps, fitted_block(block_x * block_r // 32, 1, 16))))
+    return tuple(dict.fromkeys(candidates))
 
 
 class _Rows:
-    def __init__(self, spine: Spine, axes: tuple[int, ...], whole: bool) -> None:
-        self.spine, self.code, self.whole = spine, spine.code, whole
-        shape = self.code.shape(spine.anchors[0]["x"])
+    def __init__(self, epilogue: Epilogue, axes: tuple[int, ...], whole: bool) -> None:
+        self.epilogue, self.code, self.whole = epilogue, epilogue.code, whole
+        shape = self.code.shape(epilogue.anchors[0]["x"])
         kept = [1 if axis in axes else size for axis, size in enumerate(shape)]
         self.reduced = [size if axis in axes else 1 for axis, size in enumerate(shape)]
         self.length: Size = product(self.reduced)
@@ -65,12 +84,12 @@ class _Rows:
             else:
                 stack.enter_context(code.block(f"for start in range(0, {code.text(self.length)}, BLOCK_R):"))
                 r = code.lanes(code.name("r"), f"start + {steps}", self.length)
-            self.spine.whole_index = tuple(a + b for a, b in zip(self.row_index, unravel(r, self.reduced)))
+            self.epilogue.whole_index = tuple(a + b for a, b in zip(self.row_index, unravel(r, self.reduced)))
             yield r
 
     def elements(self, op: Op, r: Expr) -> str:
         """A whole block of the op's input, with its identity past the end of the row."""
-        tile, identity = self.spine.at(op["x"], self.spine.whole_index), self.identity(op)
+        tile, identity = self.epilogue.at(op["x"], self.epilogue.whole_index), self.identity(op)
         return self.code.let(f"tl.broadcast_to(tl.where({r}_ok, {tile}, {identity}), {_BLOCK})")
 
     def identity(self, op: Op) -> str:
@@ -98,17 +117,17 @@ class _Rows:
         if dtype in FLOATS and op.definition in (prim.reduce_max, prim.reduce_min):  # tl.max and tl.min skip NaN
             has_nan = f"tl.max(({total} != {total}).to(tl.int32), 1, keep_dims=True) > 0"
             result = code.let(f"tl.where({has_nan}, {code.scalar(float('nan'), dtype)}, {result})")
-        self.spine.tiles[op.result] = code.let(_narrowed(result, dtype)), self.row_index
+        self.epilogue.tiles[op.result] = code.let(_narrowed(result, dtype)), self.row_index
 
     def last(self, tile: str) -> str:
         return self.code.let(f"tl.sum(tl.where(tl.arange(0, BLOCK_R)[None, :] == BLOCK_R - 1, {tile}, 0), 1)[:, None]")
 
     def store(self) -> None:
-        outputs, spanning = self.code.region.outputs, self.spine.spanning
-        self.spine.store((each for each in outputs if each not in spanning), [self.x], "[BLOCK_X, 1]")
+        outputs, spanning = self.code.region.outputs, self.epilogue.spanning
+        self.epilogue.store((each for each in outputs if each not in spanning), [self.x], "[BLOCK_X, 1]")
         if spanning.intersection(outputs):
             with self.along() as r:
-                self.spine.store((each for each in outputs if each in spanning), [self.x, r], _BLOCK)
+                self.epilogue.store((each for each in outputs if each in spanning), [self.x, r], _BLOCK)
 
     def scan(self, op: Op) -> None:
         code, dtype = self.code, op.result.dtype
@@ -118,8 +137,8 @@ class _Rows:
             if carry:
                 result = code.let(pointwise_text(_COMBINE[op.definition], [carry, result], dtype))
                 code.line(f"{carry} = {cast_text(self.last(result), in_registers(dtype))}")
-            self.spine.tiles[op.result] = code.let(_narrowed(result, dtype)), self.spine.whole_index
-            self.spine.store(code.region.outputs, [self.x, r], _BLOCK)
+            self.epilogue.tiles[op.result] = code.let(_narrowed(result, dtype)), self.epilogue.whole_index
+            self.epilogue.store(code.region.outputs, [self.x, r], _BLOCK)
 
 
 def _narrowed(tile: str, dtype: DType) -> str:

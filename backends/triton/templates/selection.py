@@ -1,30 +1,32 @@
 """The templates for radix selection and for adding up sparse vectors. Each program takes one stretch of the vector."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ....ir import prim
 from ....ir.core import Op, Value
 from ....ir.prim import RADIX_BINS, RADIX_PASSES, SELECTION_BLOCK
-from ...runtime.kernel import Template, Tiles, next_power_of_two
-from .elements import Elements
-from .nest import Nest
+from ...runtime.kernel import Axis, Tiles, next_power_of_two
+from .emitter import Emitter
+from .template import Launch, template
 
 # A program counts several blocks before it adds to the shared histogram, to keep the atomics few.
 _BLOCKS_PER_HISTOGRAM = 8
 _DECODED_STRETCH, _DECODED_AT_ONCE = 4 * SELECTION_BLOCK, 256
 
 
-def emit_selection(code: Elements, op: Op) -> Nest:
+@template(prim.radix_counts, prim.tie_counts, prim.compact, prim.sum_sparse)
+def selection(code: Emitter, anchors: Sequence[Op]) -> Launch:
+    (op,) = anchors
     emit = _TEMPLATES[op.definition]
     programs = emit(code, op)
-    return Nest(Template.FIXED, (programs,), (Tiles((), 8), Tiles((), 16)), accumulates=emit is _radix_counts)
+    return Launch((Axis(),), (programs,), (Tiles((), 8), Tiles((), 16)), accumulates=emit is _radix_counts)
 
 
 def _length(value: Value) -> int:
     return prim.static(value.numel, "the length of a vector")
 
 
-def _find_threshold(code: Elements, op: Op) -> None:
+def _find_threshold(code: Emitter, op: Op) -> None:
     """Every program reads the earlier histograms for itself, which spares a launch and a wait for each byte."""
     digit = code.lanes("digit", f"tl.arange(0, {RADIX_BINS})", RADIX_BINS)
     code.line("prefix = tl.full([], 0, tl.int32)")
@@ -36,7 +38,7 @@ def _find_threshold(code: Elements, op: Op) -> None:
         code.line(f"prefix = prefix * {RADIX_BINS} + found")
 
 
-def _load_keys(code: Elements, op: Op, block: str) -> None:
+def _load_keys(code: Emitter, op: Op, block: str) -> None:
     i = code.lanes("i", f"{block} * {SELECTION_BLOCK} + tl.arange(0, {SELECTION_BLOCK})", _length(op["x"]))
     elements = f"tl.broadcast_to({code.at(op['x'], (i,))}, [{SELECTION_BLOCK}])"
     code.line(f"key = {elements}.to(tl.int32, bitcast=True) & 0x7FFFFFFF")
@@ -46,7 +48,7 @@ def _blocks(op: Op) -> int:
     return -(-_length(op["x"]) // SELECTION_BLOCK)
 
 
-def _radix_counts(code: Elements, op: Op) -> int:
+def _radix_counts(code: Emitter, op: Op) -> int:
     _find_threshold(code, op)
     together = min(_BLOCKS_PER_HISTOGRAM, _blocks(op))
     code.line(f"counts = tl.zeros([{RADIX_BINS}], tl.int32)")
@@ -58,7 +60,7 @@ def _radix_counts(code: Elements, op: Op) -> int:
     return -(-_blocks(op) // together)
 
 
-def _mark(code: Elements, op: Op) -> None:
+def _mark(code: Emitter, op: Op) -> None:
     _find_threshold(code, op)
     code.line("block = tl.program_id(0)")
     _load_keys(code, op, "block")
@@ -66,14 +68,14 @@ def _mark(code: Elements, op: Op) -> None:
     code.line("tied = (i_ok & (key == prefix)).to(tl.int32)")
 
 
-def _tie_counts(code: Elements, op: Op) -> int:
+def _tie_counts(code: Emitter, op: Op) -> int:
     _mark(code, op)
     code.line("tl.store(out0 + block, tl.sum(above, 0))")
     code.line(f"tl.store(out0 + {_blocks(op)} + block, tl.sum(tied, 0))")
     return _blocks(op)
 
 
-def _compact(code: Elements, op: Op) -> int:
+def _compact(code: Emitter, op: Op) -> int:
     """An element's place follows from counting those before it, so the order never depends on timing."""
     _mark(code, op)
     block = code.variable("block", _blocks(op))
@@ -84,7 +86,7 @@ def _compact(code: Elements, op: Op) -> int:
     return _blocks(op)
 
 
-def _sum_sparse(code: Elements, op: Op) -> int:
+def _sum_sparse(code: Emitter, op: Op) -> int:
     """Rows are added one after another, so that every rank rounds alike and the replicas stay equal."""
     encoded, size = op["encoded"], _length(op.result)
     rows, k = encoded.shape[0], encoded.shape[1] // 2
@@ -118,7 +120,7 @@ def _sum_sparse(code: Elements, op: Op) -> int:
     return -(-size // _DECODED_STRETCH)
 
 
-_TEMPLATES: dict[object, Callable[[Elements, Op], int]] = {
+_TEMPLATES: dict[object, Callable[[Emitter, Op], int]] = {
     prim.radix_counts: _radix_counts,
     prim.tie_counts: _tie_counts,
     prim.compact: _compact,

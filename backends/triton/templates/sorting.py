@@ -8,7 +8,7 @@ another, and the order never depends on timing.
 import functools
 
 from ....ir.types import FLOATS, DType
-from ...runtime.kernel import Kernel, Template, Tiles
+from ...runtime.kernel import Axis, Kernel, Tiles
 from .whole import whole_kernel
 
 WAYS = 16
@@ -65,7 +65,7 @@ def merge_kernel(dtype: DType, descending: bool) -> Kernel:
     return whole_kernel(
         "merge_runs",
         _MERGE.format(ways=WAYS, value_leads=leads("value", "other"), other_leads=leads("other", "value")),
-        Template.MERGE,
+        (Axis("BLOCK", most=1 << 14),),
         [Tiles((32,)), Tiles((16,))],
         reads={"values": dtype, "places": DType.i32},
         writes={"merged_values": dtype, "merged_places": DType.i32, "order": DType.i64},

@@ -2,8 +2,9 @@
 
 from ....ir import prim
 from ....ir.types import DType
-from ...runtime.kernel import Kernel, Template, Tiles
+from ...runtime.kernel import Kernel, Tiles
 from .arithmetic import literal_text, number_text, pointwise_text, type_text
+from .rows import ROW_AXES
 from .whole import filled, whole_kernel
 
 _BOX = """
@@ -100,7 +101,7 @@ def greedy_kernel(dtype: DType, threshold: float, extra: int, eta: float, keep_e
     return whole_kernel(
         "suppress",
         body,
-        Template.ROWS,
+        ROW_AXES,
         [Tiles((1, 512)), Tiles((1, 128))],
         reads={"boxes": dtype, "eligible": DType.bool},
         writes={"kept": DType.i32},
@@ -136,7 +137,7 @@ def _against_better(title: str, dtype: DType, extra: int, more_reads: dict[str, 
     return whole_kernel(
         title,
         body,
-        Template.ROWS,
+        ROW_AXES,
         [Tiles((8, 64)), Tiles((4, 32))],
         reads={"boxes": dtype, "eligible": DType.bool, **more_reads},
         writes={"out": dtype},

@@ -5,13 +5,13 @@ import textwrap
 from collections.abc import Mapping, Sequence
 
 from ....ir.types import DType
-from ...runtime.kernel import Kernel, Template, Tiles
+from ...runtime.kernel import Axis, Kernel, Tiles, block_names
 
 
 def whole_kernel(
     title: str,
     body: str,
-    template: Template,
+    axes: tuple[Axis, ...],
     candidates: Sequence[Tiles],
     *,
     reads: Mapping[str, DType],
@@ -21,12 +21,12 @@ def whole_kernel(
 ) -> Kernel:
     """`rereads` counts the last of `writes`, which it reads too."""
     pointers = {**reads, **writes}
-    parameters = [*pointers, *sizes, *(f"{name}: tl.constexpr" for name in template.block_names)]
+    parameters = [*pointers, *sizes, *(f"{name}: tl.constexpr" for name in block_names(axes))]
     text = f"({', '.join(parameters)}):\n{textwrap.indent(textwrap.dedent(body).strip(), '    ')}\n"
     digest = hashlib.sha256(repr((text, pointers, candidates)).encode()).hexdigest()[:10]
     name = f"{title}_{digest}"
     source = f"@triton.jit\ndef {name}{text}"
-    return Kernel(name, source, template, tuple(pointers.values()), len(sizes), tuple(candidates), len(reads), rereads)
+    return Kernel(name, source, axes, tuple(pointers.values()), len(sizes), tuple(candidates), len(reads), rereads)
 
 
 def filled(template: str, **parts: object) -> str:

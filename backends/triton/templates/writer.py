@@ -6,8 +6,10 @@ is within its extent, so the mask of a load follows from the variables in its of
 
 import contextlib
 import itertools
+import re
+import textwrap
 from collections import ChainMap
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from ....ir import sizes
@@ -17,12 +19,16 @@ from ...runtime.plan import INDEX_LIMIT
 T = TypeVar("T")
 Index: TypeAlias = tuple[Size, ...]
 Mask: TypeAlias = frozenset[str]
+# A hook is called when its line is reached. It may write lines of its own, and gives the text for its place, if any.
+Hook: TypeAlias = Callable[[], object]
+Part: TypeAlias = str | float | Expr | Hook
+_PLACEHOLDER = re.compile(r"\{(\w+)\}")
 
 
 class Writer:
     def __init__(self) -> None:
         self.lines: list[str] = []
-        self.rescalings: set[int] = set()  # places in `lines`
+        self.refinements: set[int] = set()  # places in `lines`
         self.size_arguments: dict[Size, Expr] = {}
         self._indent = ""
         self._known: ChainMap[Hashable, Any] = ChainMap()
@@ -32,11 +38,41 @@ class Writer:
     def line(self, text: str) -> None:
         self.lines.append(self._indent + text)
 
-    def rescale(self, name: str, factor: float) -> None:
-        """A line that keeps a tile in range. It is no part of the kernel's name, so an edited copy still fits."""
-        if factor != 1:
-            self.rescalings.add(len(self.lines))
-            self.line(f"{name} *= {factor}")
+    def write(self, template: str, **parts: Part) -> None:
+        """Write the lines of a template, with each `{name}` in it replaced by that part.
+
+        Alone on its line, a text is a template in its turn, and what a hook gives is dropped.
+        """
+        self._write(textwrap.dedent(template).strip().splitlines(), parts)
+
+    def _write(self, lines: list[str], parts: Mapping[str, Part]) -> None:
+        while lines:
+            line, *lines = lines
+            body = list(itertools.takewhile(lambda each: each.startswith(" "), lines))
+            del lines[: len(body)]
+            if body:
+                with self.block(self._filled(line, parts)):
+                    self.write("\n".join(body), **parts)
+            elif not _PLACEHOLDER.fullmatch(line):
+                self.line(self._filled(line, parts))
+            elif callable(part := parts[line[1:-1]]):
+                part()
+            else:
+                self.write(str(part), **parts)
+
+    def _filled(self, line: str, parts: Mapping[str, Part]) -> str:
+        def text_of(placeholder: re.Match[str]) -> str:
+            part = parts[placeholder[1]]
+            if isinstance(part, Expr):
+                return self.text(part)
+            return str(part() if callable(part) else part)
+
+        return _PLACEHOLDER.sub(text_of, line)
+
+    def refine(self, text: str) -> None:
+        """A line that only makes a result more accurate. The names of format version 1 do not depend on it."""
+        self.refinements.add(len(self.lines))
+        self.line(text)
 
     def name(self, prefix: str) -> str:
         return f"{prefix}{next(self._counters.setdefault(prefix, itertools.count()))}"
@@ -92,11 +128,15 @@ class Writer:
         self._masks[name] = frozenset(mask)
         return sizes.symbol(name, extent)
 
+    def counter(self, name: str, extent: Size) -> Expr:
+        """Declare that `name` counts up from zero, and may run past its extent. `NAME_ok` says where it does not."""
+        return self.variable(name, extent, [f"{name}_ok"])
+
     def lanes(self, name: str, text: str, extent: Size) -> Expr:
-        """A variable that counts up from zero, and may run past its extent."""
+        """Write and declare a counter."""
         self.line(f"{name} = {text}")
         self.line(f"{name}_ok = {name} < {self.text(extent)}")
-        return self.variable(name, extent, [f"{name}_ok"])
+        return self.counter(name, extent)
 
     def bounded(self, index: Size, extent: Size, low: bool = True, high: bool = True) -> tuple[Expr, Mask]:
         """A variable for `index`, masked where it is below zero or past `extent`; and that part of its mask."""

@@ -3,26 +3,34 @@
 Views turn into index arithmetic and pointwise ops into expressions, down to loads of the region's inputs.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 from ....ir import prim, sizes
 from ....ir.axes import inverse, reshape_groups
 from ....ir.core import Block, Op, Value
 from ....ir.folds import SPLITMIX_ROUNDS, SPLITMIX_STEP
-from ....ir.opdef import Family
+from ....ir.opdef import Family, OpDef
 from ....ir.sizes import Expr, Size
-from ....ir.types import FLOATS, DType, Scalar
+from ....ir.types import FLOATS, HALVES, DType, Scalar
+from ..options import Options
 from ..schedule.sizing import SizeFacts
+from ..schedule.widening import is_widening
 from ..target import Target
 from .arithmetic import cast_text, in_registers, literal_text, pointwise_text, rounded, type_text
 from .writer import Index, Mask, Writer, ravel, unravel
 
 
-class Elements(Writer):
-    def __init__(self, region: Block, facts: SizeFacts, target: Target) -> None:
+class Emitter(Writer):
+    """`rounded` are the region's arguments that hold weights which are already rounded to TF32."""
+
+    def __init__(
+        self, region: Block, facts: SizeFacts, target: Target, options: Options, rounded: Container[Value] = ()
+    ) -> None:
         super().__init__()
         self.region, self.facts, self.target = region, facts, target
+        self.options, self.rounded = options, rounded
+        self.operand_block = ""  # the shape of the tile that a product is reading
         self.faults: list[tuple[str, str]] = []  # each is a place and a cause
         self._zero_outside: dict[str, Mask] = {}
 
@@ -66,15 +74,18 @@ class Elements(Writer):
             return self._load(value, index)
         if op.definition.family is Family.POINTWISE:
             return self.pointwise(op, index, lambda x: self.at(x, broadcast_index(index, x)))
-        emit: Callable[..., str] = getattr(self, f"_{op.name.removeprefix('prim.')}")
-        return emit(op, index)
+        return INLINED[op.definition](self, op, index)
 
     def _load(self, value: Value, index: Index) -> str:
         offset = ravel(index, self.shape(value))
         mask = self.mask_of([offset])
         masking = f", mask={self.mask_text(mask)}, other=0" if mask else ""
         text = f"tl.load(in{self.region.arguments.index(value)} + ({self.text(offset)}){masking})"
-        tile = self.let(text + {DType.bool: " != 0", DType.f16: ".to(tl.float32)"}.get(value.dtype, ""))
+        if value.dtype is DType.bool:
+            text += " != 0"
+        elif value.dtype in HALVES:
+            text += ".to(tl.float32)"
+        tile = self.let(text)
         self._zero_outside[tile] = mask
         return tile
 
@@ -93,6 +104,8 @@ class Elements(Writer):
         self.line(f"tl.store({address}, 1, mask={failed})")
 
     def pointwise(self, op: Op, index: Index, operand: Callable[[Value], str]) -> str:
+        if is_widening(op) and self.options.uses("half-storage"):
+            return operand(op["x"])  # it is float32 in registers already
         if op.definition is prim.cast:
             return self.let(cast_text(operand(op["x"]), op["dtype"]))
         if op.definition is prim.bitcast:
@@ -225,6 +238,22 @@ class Elements(Writer):
                 inside |= {self.let(f"{along} % {spread} == 0", "ok")}
             position.append(along // spread)
         return tuple(position), inside
+
+
+# How to compute each op that is not pointwise, at an index. A template adds those that it can inline.
+INLINED: dict[OpDef[..., Any], Callable[[Emitter, Op, Index], str]] = {
+    prim.full: Emitter._full,
+    prim.iota: Emitter._iota,
+    prim.constant: Emitter._constant,
+    prim.reshape: Emitter._reshape,
+    prim.transpose: Emitter._transpose,
+    prim.broadcast: Emitter._broadcast,
+    prim.slice: Emitter._slice,
+    prim.pad: Emitter._pad,
+    prim.concat: Emitter._concat,
+    prim.take: Emitter._take,
+    prim.windows: Emitter._windows,
+}
 
 
 def broadcast_index(index: Index, operand: Value) -> Index:

@@ -1,6 +1,6 @@
 """Emits the ops that follow from a kernel's anchor, and stores its results.
 
-Everything else is computed backwards, from an index to a value. The spine runs forwards: the anchor's tile
+Everything else is computed backwards, from an index to a value. The epilogue runs forwards: the anchor's tile
 already exists, so its index is carried through each view to say where a result belongs.
 """
 
@@ -10,19 +10,19 @@ from ....ir import prim
 from ....ir.axes import stretches
 from ....ir.core import Op, Value
 from ....ir.sizes import Expr
-from ..schedule.grouping import ANCHORS
-from .elements import Elements, broadcast_index
+from ....ir.types import HALVES
+from .arithmetic import cast_text
+from .emitter import Emitter, broadcast_index
 from .writer import Index
 
 
-class Spine:
-    def __init__(self, code: Elements) -> None:
-        self.code = code
-        self.anchors = [op for op in code.region if op.definition.family in ANCHORS]
+class Epilogue:
+    def __init__(self, code: Emitter, anchors: Sequence[Op]) -> None:
+        self.code, self.anchors = code, anchors
         self.tiles: dict[Value, tuple[str, Index]] = {}
         self.whole_index: Index = ()  # for a reduction, the index of its input in the current loop
         self._members = {op.result for op in self.anchors}
-        # Of a reduction's spine, the values that have an element for each element of the input, not for each row.
+        # Of a reduction's epilogue, the values that have an element for each element of the input, not for each row.
         self.spanning: set[Value] = set()
         for op in code.region:
             inside = [x for x in op.operands if x in self._members]
@@ -39,7 +39,7 @@ class Spine:
         return self.placed(value)[0] if value in self._members else self.code.at(value, index)
 
     def placed(self, value: Value) -> tuple[str, Index]:
-        """The tile of a value on the spine, and its index."""
+        """The tile of a value of the epilogue, and its index."""
         return self.tiles.get(value) or self.code.once(value, lambda: self._follow(value))
 
     def _follow(self, value: Value) -> tuple[str, Index]:
@@ -58,3 +58,12 @@ class Spine:
         for output in outputs:
             tile, index = self.placed(output)
             self.code.store(output, index, tile, lanes, block)
+
+
+def finish(code: Emitter, anchor: Op, tile: str, index: Index, lanes: Sequence[Expr], block: str) -> None:
+    """Write the epilogue of a kernel whose one anchor has been computed, as `tile` at `index`."""
+    if anchor.result.dtype in HALVES:
+        tile = code.let(cast_text(tile, anchor.result.dtype))
+    epilogue = Epilogue(code, [anchor])
+    epilogue.tiles[anchor.result] = tile, index
+    epilogue.store(code.region.outputs, lanes, block)

@@ -1,0 +1,37 @@
+"""Names the ops of a model that a kernel computes."""
+
+from ...ir.builtin import FUSION
+from ...ir.core import Location, Op
+from ...ir.opdef import Family
+from ...ir.program import Program
+
+_WITHOUT_WORK = (Family.VIEW, Family.SOURCE)
+
+
+def layers_of(op: Op) -> tuple[str, ...]:
+    """An op that only moves data counts only if its kernel does nothing else."""
+    ops = [each for each in op.regions[0] if each.results] if op.definition is FUSION else [op]
+    working = [each for each in ops if each.definition.family not in _WITHOUT_WORK]
+    locations = dict.fromkeys(each.location for each in working or ops)
+    return tuple(_label(location) for location in locations if location is not None)
+
+
+def _label(location: Location) -> str:
+    return f"{location.type} {name_of(location)}"
+
+
+def name_of(location: Location) -> str:
+    """What `keep_fp32` takes for this op alone."""
+    return location.variables[0] if location.variables else number_of(location)
+
+
+def number_of(location: Location) -> str:
+    return f"{location.block}:{location.index}" if location.block else str(location.index)
+
+
+def locate_ops(program: Program) -> None:
+    """Give a location, which passes hand on, to each op of the main block that was built in Python and has none."""
+    for index, op in enumerate(program.body):
+        if op.location is None:
+            variables = tuple(result.name for result in op.results if result.name)
+            op.location = Location(0, index, op.name.partition(".")[2], variables)

@@ -1,0 +1,144 @@
+"""Estimates how long a kernel takes, from a GPU's published rates.
+
+Nothing here has been fitted to timings. It is for ranking choices, and for `irtool bench` where there is no GPU.
+"""
+
+import math
+from collections.abc import Sequence
+
+import attrs
+
+from ....ir.core import Op
+from ....ir.types import HALVES, DType
+from ...runtime.kernel import Integers, Tiles, Work, cdiv, split_parts
+from ..options import Options
+from ..target import Target
+from .products import multiplied
+from .widening import stored_dtype
+
+LAUNCH_SECONDS = 2e-6
+# These are in clocks, or for each clock, of one multiprocessor.
+_LATENCY, _STEP_OVERHEAD = 600, 40
+_CACHE_BYTES, _SHARED_BYTES, _LANES = 48, 128, 128
+_INSTRUCTIONS_PER_TAP, _INSTRUCTIONS_PER_RESULT = 3, 6
+_REGISTERS, _THREADS, _REGISTERS_BESIDE_TILES = 65536, 2048, 48
+_WARPGROUP_ROWS, _SHARE_WITHOUT_WARPGROUPS = 64, 0.6  # where there is wgmma, mma.sync gets this share of the peak
+
+
+@attrs.frozen
+class Unit:
+    """`slowdown` is against 16-bit tensor cores, and `passes` how many products of tiles make one."""
+
+    itemsize: int
+    slowdown: int
+    passes: int = 1
+
+
+_TENSOR_UNITS = {"f16": Unit(2, 1), "bf16": Unit(2, 1), "tf32": Unit(4, 2), "tf32x3": Unit(4, 2, passes=3)}
+_UNITS_OF_PRECISIONS = {"fp32": "tf32x3", "tf32": "tf32", "fp16": "f16", "bf16": "bf16"}
+
+
+def fastest_unit(dtype: DType, options: Options) -> str:
+    """What may multiply tensors of this dtype: a kind of tensor core, or "plain" arithmetic."""
+    if dtype is not DType.f32:
+        return dtype.name if dtype in HALVES else "plain"
+    return _UNITS_OF_PRECISIONS[options.precision]
+
+
+def unit_of(op: Op, options: Options) -> str:
+    """Where the pass `half-precision` has run, a product whose operands it did not round is to stay in float32."""
+    unit = fastest_unit(op.result.dtype, options)
+    if op.result.dtype is DType.f32 and options.half is not None:
+        return unit if all(stored_dtype(x) is options.half for x in multiplied(op)) else "tf32x3"
+    return unit
+
+
+def itemsize_of(unit: str) -> int:
+    return _TENSOR_UNITS[unit].itemsize
+
+
+def peak_flops(target: Target, unit: str) -> float:
+    """For the whole GPU, in a second."""
+    return _flops_per_clock(target, unit) * target.multiprocessors * target.rates.hertz
+
+
+def _flops_per_clock(target: Target, unit: str) -> float:
+    if unit not in _TENSOR_UNITS:
+        return 2 * _LANES
+    return target.rates.half_flops / (_TENSOR_UNITS[unit].slowdown * _TENSOR_UNITS[unit].passes)
+
+
+def roofline_seconds(target: Target, unit: str, flops: float, nbytes: float) -> float:
+    """No kernel that has to fetch its data from memory is faster."""
+    return max(flops / peak_flops(target, unit), nbytes / target.bandwidth)
+
+
+def streaming_seconds(target: Target, unit: str, flops: float, nbytes: float, programs: int) -> float:
+    """For a kernel that is no product: the roofline, on as many multiprocessors as it has programs for."""
+    busy = max(min(programs, target.multiprocessors), 1)
+    instructions = _INSTRUCTIONS_PER_TAP if unit == "plain" else 1
+    clocks = max(flops * instructions / _flops_per_clock(target, unit), nbytes / _CACHE_BYTES) / busy
+    return _overlapped(target, 2 * _LATENCY + clocks, nbytes)
+
+
+def product_seconds(target: Target, work: Work, tiles: Tiles, extents: Sequence[int], is_split: bool) -> float:
+    """The busiest multiprocessor sets the time, so a partial wave costs a whole one, and a padded tile a full one."""
+    batch, rows, columns, depth = extents
+    m, n, k = tiles.blocks
+    itemsize = itemsize_of(work.unit)
+    tile_count = batch * cdiv(rows, m) * cdiv(columns, n)
+    parts = split_parts(target.split_programs if is_split else 0, tile_count, depth, tiles)
+    steps = cdiv(depth, parts * k)
+    step = _step_clocks(target, work, tiles)
+    ending = m * n * (itemsize / _CACHE_BYTES + _INSTRUCTIONS_PER_RESULT / _LANES)
+    joining = 0.0 if parts == 1 else 3 * _LATENCY + (parts + 1) * m * n * DType.f32.itemsize / _CACHE_BYTES
+    # Loads run `stages - 1` steps ahead. With one stage, each step waits for its own.
+    waiting_step = max(step, _LATENCY / (tiles.stages - 1)) if tiles.stages > 1 else step + _LATENCY
+    alone = 2 * _LATENCY + steps * waiting_step + ending
+    programs = cdiv(tile_count * parts, target.multiprocessors)
+    waves = cdiv(programs, _resident_programs(target, work, tiles))
+    clocks = max(programs * (steps * step + ending), waves * alone) + joining
+    return _overlapped(target, clocks, batch * (rows * depth + columns * depth + rows * columns) * itemsize)
+
+
+def _overlapped(target: Target, clocks: float, nbytes: float) -> float:
+    """Computing and moving memory overlap, but not perfectly."""
+    return LAUNCH_SECONDS + math.hypot(clocks / target.rates.hertz, nbytes / target.bandwidth)
+
+
+def _step_clocks(target: Target, work: Work, tiles: Tiles) -> float:
+    m, n, k = tiles.blocks
+    unit = _TENSOR_UNITS[work.unit]
+    multiplying = 2 * m * n * k / _flops_per_clock(target, work.unit)
+    if target.has_warpgroups and m >= _WARPGROUP_ROWS:
+        reread = m // _WARPGROUP_ROWS * (_WARPGROUP_ROWS + n)
+    else:
+        reread = 2 * math.isqrt(m * n * tiles.warps)
+        multiplying /= _SHARE_WITHOUT_WARPGROUPS if target.has_warpgroups else 1
+    sharing = (m + n + reread * unit.passes) * k * unit.itemsize / _SHARED_BYTES
+    fetching = (m + n) * k * unit.itemsize / _CACHE_BYTES
+    filtering = work.taps * m * k * _INSTRUCTIONS_PER_TAP / _LANES
+    return max(multiplying, sharing, fetching) + filtering + _STEP_OVERHEAD
+
+
+def _resident_programs(target: Target, work: Work, tiles: Tiles) -> int:
+    threads = 32 * tiles.warps
+    by_registers = _REGISTERS // (threads * registers(work, tiles))
+    by_memory = target.shared_bytes // shared_bytes(work, tiles.blocks, tiles.stages)
+    return max(min(by_registers, by_memory, _THREADS // threads), 1)
+
+
+def registers(work: Work, tiles: Tiles) -> int:
+    """For each thread: its share of the sums, and of the operands where they go through registers."""
+    m, n, k = tiles.blocks
+    if work.unit == "tf32x3":
+        held = 2 * m * n + 2 * (m + n) * k
+    else:
+        held = m * n + (m * k if work.unit == "tf32" else 0)
+    held += 6 * m * k + n * k if work.taps else 0
+    return held // (32 * tiles.warps) + _REGISTERS_BESIDE_TILES
+
+
+def shared_bytes(work: Work, blocks: Integers, stages: int) -> int:
+    m, n, k = blocks
+    return stages * (m + n) * k * itemsize_of(work.unit)

@@ -1,0 +1,66 @@
+"""Chooses the tiles of a product by the cost model."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+
+from ...runtime.kernel import Integers, Tiles, Work, cdiv, fitted_block
+from ..target import Target
+from .costs import itemsize_of, product_seconds, registers, shared_bytes
+from .tile_rules import SMALLEST_DOT, SMALLEST_TILES, ProductTiles
+
+_MOST_ROWS, MOST_COLUMNS, _MOST_BYTES_OF_DEPTH = 128, 256, 128
+_MOST_REGISTERS, _MOST_STAGES = 208, 4
+_TIMED = 6
+# Splitting the depth makes a kernel longer, so it must gain more than the model's error.
+_GAIN_OF_A_SPLIT = 1.1
+
+
+@functools.cache
+def product_tiles(target: Target, work: Work, cases: tuple[Integers, ...]) -> ProductTiles:
+    """The tiles that are best in geometric mean over `cases`, each of which gives the product's four extents."""
+    largest = tuple(map(max, zip(*cases)))
+    choices = list(_choices(target, work, largest))
+
+    def seconds(is_split: bool) -> dict[Tiles, list[float]]:
+        return {tiles: [product_seconds(target, work, tiles, case, is_split) for case in cases] for tiles in choices}
+
+    whole, split = seconds(False), seconds(True)
+    best_whole, best_split = (min(each.values(), key=math.prod) for each in (whole, split))
+    is_split = any(a > b * _GAIN_OF_A_SPLIT for a, b in zip(best_whole, best_split))
+    times = split if is_split else whole
+    ranked = sorted(choices, key=lambda tiles: math.prod(times[tiles]))
+    # Should the compiler spill, or take more shared memory than the model thinks, only smaller tiles can help.
+    candidates = ranked[:1]
+    for tiles in ranked:
+        if registers(work, tiles) < registers(work, candidates[-1]):
+            candidates.append(tiles)
+    return ProductTiles(tuple(dict.fromkeys([*candidates, SMALLEST_TILES])), tuple(ranked[:_TIMED]), is_split)
+
+
+def best_seconds(target: Target, work: Work, extents: Integers) -> float:
+    chosen = product_tiles(target, work, (extents,))
+    return product_seconds(target, work, chosen.candidates[0], extents, chosen.is_split)
+
+
+def _choices(target: Target, work: Work, extents: Integers) -> Iterator[Tiles]:
+    _, rows, columns, depth = extents
+    deepest = _MOST_BYTES_OF_DEPTH // itemsize_of(work.unit)
+    widths = _blocks(columns, MOST_COLUMNS)
+    if work.taps:
+        del widths[1:]  # a second tile would compute the prologue again
+    for blocks in itertools.product(_blocks(rows, _MOST_ROWS), widths, _blocks(depth, deepest)):
+        # Triton would stage each tap of a prologue in shared memory, so such a kernel gets no pipeline.
+        most_stages = 1 if work.taps else min(cdiv(depth, blocks[2]) + 1, _MOST_STAGES)
+        room = target.shared_bytes // shared_bytes(work, blocks, 1)
+        with_few, with_many = (Tiles(blocks, warps, min(most_stages, room)) for warps in (4, 8))
+        tiles = with_few if registers(work, with_few) <= _MOST_REGISTERS * 2 // 3 else with_many
+        if tiles.stages and registers(work, tiles) <= _MOST_REGISTERS:
+            yield tiles
+
+
+def _blocks(extent: int, most: int) -> list[int]:
+    """The powers of two worth trying, largest first."""
+    largest = fitted_block(extent, SMALLEST_DOT, most)
+    return [largest >> shift for shift in range((largest // SMALLEST_DOT).bit_length())]
