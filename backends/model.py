@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from ..ir.arrays import bits_as_bfloat16
 from ..ir.errors import IrtoolError, UnmetRequirement
 from ..ir.names import divided_variable
 from ..ir.program import Program
 from ..ir.rebuild import pin, rebuild
-from ..ir.types import Array, TensorType, bind_shapes
+from ..ir.types import Array, DType, TensorType, bind_shapes
 from .base import Runner
 from .offsets import check_offsets, check_unused_offsets, undivided_inputs
 from .runtime.dlpack import on_host
@@ -42,6 +43,8 @@ class Model:
         self, inputs: Mapping[str, Any], *, on_device: bool = False, stream: int | None = None
     ) -> dict[str, Any]:
         """An input is an array or any DLPack tensor. With `on_device`, a GPU's results are `DeviceTensor`s.
+
+        A bfloat16 input may also be given as Paddle takes it: as an array of its bits in uint16.
 
         `stream` is the handle of a CUDA stream to do the work on. The call may then return before the work is done.
         """
@@ -93,6 +96,8 @@ def _checked(
         except IrtoolError as error:
             raise error.at(f"the input '{name}'") from error.__cause__
         is_array = isinstance(feed, np.ndarray)
+        if is_array and type.dtype is DType.bf16:
+            feed = bits_as_bfloat16(feed)
         if feed.dtype != type.dtype.value and not (is_array and feed.dtype.name == type.dtype.value):
             raise IrtoolError(f"the input '{name}' is {feed.dtype}, but the program takes {type.dtype.value}")
         feeds[name] = np.asarray(feed, type.dtype.value) if is_array else feed  # in this machine's byte order

@@ -8,6 +8,7 @@ import numpy as np
 from .types import Array
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+UNTYPED_PAIR = np.dtype("V2")
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
@@ -18,3 +19,18 @@ def is_float(dtype: np.dtype[Any]) -> bool:
 def widened(x: Array) -> Array:
     """`x` in float32 if it is of a 16-bit float type, and otherwise as it is."""
     return x.astype("float32") if x.itemsize == 2 and is_float(x.dtype) else x
+
+
+def bits_as_bfloat16(x: Array) -> Array:
+    """A view of `x` as bfloat16 if it is in one of that type's disguises, and otherwise `x` itself.
+
+    Paddle holds the bits as uint16, and `numpy.save` stores them as two untyped bytes.
+    """
+    if x.dtype.name == "uint16":
+        return x.astype("uint16", copy=False).view(BFLOAT16)  # in this machine's byte order
+    return x.view(BFLOAT16) if x.dtype == UNTYPED_PAIR else x
+
+
+def bfloat16_as_bits(x: Array) -> Array:
+    """A view of `x` as uint16 if it is bfloat16, for libraries that lack the type; and otherwise `x` itself."""
+    return x.view("uint16") if x.dtype == BFLOAT16 else x

@@ -114,11 +114,15 @@ class World:
         is_gather = op.definition is prim.all_gather
         result = np.tile(bucket, count) if is_gather else bucket
         if count > 1 and bucket.size:
-            self.exchange(Collective.of(op), self.torch.from_numpy(bucket), self.torch.from_numpy(result))
+            self.exchange(Collective.of(op), self._in_torch(bucket), self._in_torch(result))
         if is_gather:
             return [result.reshape(count, *arrays[0].shape)]
         parts = np.split(result, np.cumsum([array.size for array in arrays[:-1]], dtype=int))
         return [part.reshape(array.shape) for part, array in zip(parts, arrays)]
+
+    def _in_torch(self, array: Array) -> Any:
+        """A tensor on the same memory. It goes as bytes, since torch takes no bfloat16 from NumPy."""
+        return self.torch.from_numpy(array.view("uint8")).view(getattr(self.torch, array.dtype.name))
 
     def gather_objects(self, own: Any) -> list[Any]:
         """What each rank gives. This is for results and checkpoints, and is not counted in `bytes_sent`."""

@@ -6,7 +6,7 @@ from .. import prim
 from ..core import Value
 from ..errors import IrtoolError
 from ..sizes import Size, ceildiv, maximum, minimum
-from ..types import DType, Scalar
+from ..types import HALVES, DType, Scalar
 
 CHANNELS_FIRST = ("NCHW", "NCDHW", "NCL", "NC", "NCW", "AnyLayout")
 CHANNELS_LAST = ("NHWC", "NDHWC", "NLC", "NWC")
@@ -71,7 +71,7 @@ def round_to_even(x: Value) -> Value:
 
 def widened(x: Value) -> Value:
     """Half precision is too coarse for intermediate results."""
-    return prim.convert(x, DType.f32) if x.dtype is DType.f16 else x
+    return prim.convert(x, DType.f32) if x.dtype in HALVES else x
 
 
 def paddings_of(

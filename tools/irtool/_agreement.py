@@ -15,6 +15,7 @@ import numpy as np
 from ._fetching import select_outputs
 from ._verify import Form, difference, generated_inputs, is_among, unoptimized
 from .ir import IrtoolError, Program
+from .ir.arrays import is_float
 from .ir.errors import IrtoolWarning
 from .ir.rebuild import pin, rebuild
 from .ir.types import Array
@@ -150,6 +151,6 @@ def _random_feeds(a: Program, b: Program) -> list[dict[str, Array]]:
 
 
 def _is_close(expected: Array, actual: Array) -> bool:
-    if expected.dtype.kind != "f" and (expected.dtype, expected.shape) == (actual.dtype, actual.shape):
+    if not is_float(expected.dtype) and (expected.dtype, expected.shape) == (actual.dtype, actual.shape):
         return bool((expected != actual).sum() <= _TOLERANCE * expected.size)  # near ties in an argmax
     return difference(expected, actual).is_within(_TOLERANCE)

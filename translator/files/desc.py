@@ -17,9 +17,9 @@ DENSE, ARRAY = 7, 13
 _NOT_STORED = (9, 10, 15, 17)
 _DTYPES = {
     0: DType.bool, 1: DType.i16, 2: DType.i32, 3: DType.i64, 4: DType.f16, 5: DType.f32, 6: DType.f64,
-    20: DType.u8, 21: DType.i8,
+    20: DType.u8, 21: DType.i8, 22: DType.bf16,
 }  # fmt: skip
-_OTHER_DTYPES = {19: "size_t", 22: "bfloat16", 23: "complex64", 24: "complex128"}
+_OTHER_DTYPES = {19: "size_t", 23: "complex64", 24: "complex128"}
 # The field that holds an attribute's value, by its type.
 _FIELDS = (
     "i", "f", "s", "ints", "floats", "strings", "b", "bools", "block_idx", "l", "blocks_idx", "longs", "float64s",

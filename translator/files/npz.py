@@ -1,4 +1,7 @@
-"""Reads and writes .npz files: arrays by name."""
+"""Reads and writes .npz files: arrays by name.
+
+The format has no name for bfloat16. As with `numpy.savez`, it is stored as two untyped bytes, and no other type is.
+"""
 
 import contextlib
 import functools
@@ -9,7 +12,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 from ...ir.errors import IrtoolError
 from ...ir.lazy import np
-from ...ir.types import Array
+from ...ir.types import Array, DType
 from .disk import OpenFile, read_head
 from .foreign import foreign_kind
 from .outputs import Content
@@ -47,7 +50,7 @@ def npz_content(arrays: Iterable[tuple[str, Array]], comment: str = "") -> Conte
 
 def _write_array(file: IO[bytes], array: Array) -> None:
     """NumPy's own writer would copy the elements on their way into an archive."""
-    if array.flags.c_contiguous and array.dtype.kind in "biuf":
+    if array.flags.c_contiguous and (array.dtype.kind in "biuf" or array.dtype.name == DType.bf16.value):
         np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
         file.write(array.reshape(-1).view("uint8").data)
     else:
@@ -90,7 +93,8 @@ class Npz:
     def __getitem__(self, name: str) -> Any:
         self._source.check_unchanged()
         with _reading(self._source.path), self._archive.open(self._members[name]) as file:
-            return np.lib.format.read_array(file, allow_pickle=False)
+            array = np.lib.format.read_array(file, allow_pickle=False)
+        return array.view(DType.bf16.value) if array.dtype == "V2" else array
 
     def loaders(self) -> dict[str, Callable[[], Array]]:
         return {name: functools.partial(self.__getitem__, name) for name in self}

@@ -8,7 +8,7 @@ import io
 import pickle
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from ...ir.errors import IrtoolError
 from ...ir.lazy import np
@@ -31,14 +31,17 @@ class _Dtype:
         self.code = state[1].replace("|", "") + self.code
 
     def view(self, data: bytes | str, shape: tuple[int, ...], order: Any) -> Array | None:
-        """`None` for text, which a checkpoint may hold beside its variables."""
+        """`None` for text, which a checkpoint may hold beside its variables. Paddle's uint16 is bfloat16."""
+        from ...ir.arrays import bits_as_bfloat16  # it imports NumPy
+
         dtype = np.dtype(self.code)
         if dtype.kind in "SU":
             return None
         if dtype.kind not in "biufc":
             raise IrtoolError(f"it holds an array of {dtype}, which irtool does not support")
         data = data.encode("latin1") if isinstance(data, str) else data
-        return np.frombuffer(data, dtype).astype(dtype.name, copy=False).reshape(shape, order=order)
+        elements = np.frombuffer(data, dtype).astype(dtype.name, copy=False)
+        return bits_as_bfloat16(elements).reshape(shape, order=order)
 
 
 class _Array:
@@ -95,7 +98,12 @@ def is_pickle(path: Path) -> bool:
 
 def pickle_content(arrays: Iterable[tuple[str, Array]]) -> Content:
     """A dict by variable name, as `paddle.static.save` writes one."""
-    return lambda file: pickle.dump({name: np.asarray(array) for name, array in arrays}, file, protocol=4)
+    from ...ir.arrays import bfloat16_as_bits  # it imports NumPy
+
+    def write(file: IO[bytes]) -> None:
+        pickle.dump({name: bfloat16_as_bits(np.asarray(array)) for name, array in arrays}, file, protocol=4)
+
+    return write
 
 
 def read_pickle(path: Path) -> dict[str, Array]:

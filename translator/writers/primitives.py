@@ -12,13 +12,13 @@ from ...ir.pd.elementwise import LEAST_DIFFERENCE
 from ...ir.prim import Int
 from ...ir.rebuild import replay
 from ...ir.sizes import Expr, Size, product
-from ...ir.types import FLOATS, DType, Scalar, TensorType
+from ...ir.types import FLOATS, HALVES, DType, Scalar, TensorType
 from . import windows
 from .conventions import is_long
 from .parameters import is_literal, is_nan
 
 _HIGHEST_RANK = 6
-WIDER = {DType.bool: DType.i32, DType.u8: DType.i32, DType.i8: DType.i32, DType.i16: DType.i32, DType.f16: DType.f32}
+WIDER = dict.fromkeys((DType.bool, DType.u8, DType.i8, DType.i16), DType.i32) | dict.fromkeys(HALVES, DType.f32)
 _BITWISE = (prim.bit_not, prim.bit_and, prim.bit_or, prim.bit_xor)
 _MASKS = ("condition", "keep")
 _OF_ANY_DTYPE = (prim.cast, prim.reshape, *_BITWISE)

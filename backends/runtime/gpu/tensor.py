@@ -57,7 +57,7 @@ class DeviceTensor:
         copy: bool | None = None,
     ) -> Any:
         if dl_device == (dlpack.CPU, 0) and copy is not False:
-            return self.numpy().__dlpack__(max_version=max_version)
+            return dlpack.lend_array(self.numpy(), max_version)
         if copy or dl_device not in (None, self.__dlpack_device__()):
             raise BufferError("this tensor can be lent as it is, or copied to the CPU")
         stream = stream or LEGACY_STREAM

@@ -7,13 +7,14 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis.strategies import SearchStrategy
 
 from ..ir import parse
+from ..ir.arrays import is_float, widened
 from ..ir.types import Array
 from ..passes import run_passes
 from ..passes.manager import Pass
 from ._programs import Case, programs
 
-# Relative to the largest expected value, or to 1.
-_TOLERANCES = {"float16": 2e-2, "float32": 1e-4, "float64": 1e-9}
+# Relative to the largest expected value, or to 1. bfloat16 has three bits fewer than float16.
+_TOLERANCES = {"bfloat16": 1.6e-1, "float16": 2e-2, "float32": 1e-4, "float64": 1e-9}
 
 
 def assert_same(actual: Mapping[str, Array], expected: Mapping[str, Array]) -> None:
@@ -22,9 +23,11 @@ def assert_same(actual: Mapping[str, Array], expected: Mapping[str, Array]) -> N
     for name, wanted in expected.items():
         got = actual[name]
         np.testing.assert_equal((got.dtype, got.shape), (wanted.dtype, wanted.shape), name)
-        if wanted.dtype.kind == "f":
+        if is_float(wanted.dtype):
+            tolerance = _TOLERANCES[wanted.dtype.name]
+            got, wanted = widened(got), widened(wanted)
             scale = float(np.abs(wanted[np.isfinite(wanted)]).max(initial=1))
-            np.testing.assert_allclose(got, wanted, rtol=0, atol=_TOLERANCES[wanted.dtype.name] * scale, err_msg=name)
+            np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance * scale, err_msg=name)
         else:
             np.testing.assert_array_equal(got, wanted, err_msg=name)
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import attrs
-import numpy as np
 
 from .._api import PathLike
+from ..backends.runtime.dlpack import on_host
 from ..ir import IrtoolError
 from ..ir.types import Array
 from ..translator.files.disk import explaining_os_errors
@@ -80,7 +80,7 @@ def load_state(*paths: PathLike) -> dict[str, Array]:
 
 def save_state(state: Mapping[str, Array], path: PathLike) -> None:
     """Write a checkpoint, whole or not at all. A `.pdparams` or `.pdopt` is written as Paddle writes one."""
-    write_state(((name, np.asarray(array)) for name, array in state.items()), state, Path(path), ())
+    write_state(((name, on_host(array)) for name, array in state.items()), state, Path(path), ())
 
 
 def state_format(path: Path) -> str:

@@ -7,13 +7,14 @@ import numpy as np
 
 from ..backends.ranks.parts import replicated, resharded
 from ..backends.runtime.collectives import world
+from ..backends.runtime.dlpack import on_host
 from ..ir import DType, IrtoolError
 from ..ir.mesh import DistAttr, integers
 from ..ir.types import Array
 
 
 def _unchangeable(given: Any) -> Array:
-    array = np.asarray(given)
+    array = on_host(given)
     if array.dtype.name not in (each.value for each in DType):
         raise IrtoolError(f"a distributed tensor cannot hold {array.dtype}")
     return np.frombuffer(array.astype(array.dtype.name).tobytes(), array.dtype.name).reshape(array.shape)

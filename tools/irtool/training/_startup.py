@@ -10,7 +10,9 @@ from ..backends.base import Backend
 from ..backends.build import backend_named, build_model
 from ..backends.ranks.parts import check_mappings, shape_of, whole
 from ..backends.runtime.collectives import world
-from ..ir import IrtoolError, Program, TensorType
+from ..backends.runtime.dlpack import on_host
+from ..ir import DType, IrtoolError, Program, TensorType
+from ..ir.arrays import bits_as_bfloat16
 from ..ir.names import SEED
 from ..ir.rebuild import rebuild
 from ..ir.types import Array, format_shape
@@ -56,7 +58,9 @@ def part_of(startup: Program, state: Mapping[str, Any], sharding: Sharding | Non
 
 
 def fitted(name: str, given: Any, type: TensorType) -> Array:
-    array = np.asarray(given)
+    array = on_host(given)
+    if type.dtype is DType.bf16:
+        array = bits_as_bfloat16(array)
     if array.dtype.name != type.dtype.value or (array.shape != type.shape and {array.shape, type.shape} != {(), (1,)}):
         raise IrtoolError(
             f"the variable '{name}' must be {type}, but is given as {array.dtype}{format_shape(array.shape)}"

@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from ..backends.runtime.dlpack import on_host
 from ..ir import DType, IrtoolError, TensorType
+from ..ir.arrays import widened
 from ..ir.types import FLOATS, Array
 
 
@@ -28,11 +30,11 @@ class Eager:
         self.is_writable = self._is_torch or tensor.flags.writeable
 
     def read(self) -> Array:
-        array: Array = self._tensor.detach().cpu().numpy() if self._is_torch else self._tensor
+        array: Array = on_host(self._tensor.detach().cpu()) if self._is_torch else self._tensor
         return array
 
     def write(self, array: Array) -> None:
         if self._is_torch:
-            self._tensor.detach().copy_(self._tensor.new_tensor(array))
+            self._tensor.detach().copy_(self._tensor.new_tensor(widened(array)))
         else:
             self._tensor[...] = array

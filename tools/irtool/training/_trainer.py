@@ -11,6 +11,7 @@ from ..backends.build import backend_named, build_model
 from ..backends.model import Model
 from ..backends.ranks.layouts import choose_layout
 from ..backends.ranks.parts import shape_of
+from ..backends.runtime.dlpack import on_host
 from ..backends.triton.options import Options
 from ..backends.watching import NanWatch, undoer
 from ..ir import IrtoolError, Program, TensorType
@@ -116,7 +117,7 @@ class Trainer:
     def _sorted(self, feeds: Mapping[str, Any]) -> tuple[dict[str, Array], dict[str, Array]]:
         """The new values of variables, and the inputs."""
         assigned = {name: fitted(name, feeds[name], self._types[name]) for name in feeds if name in self._types}
-        return assigned, {name: np.asarray(array) for name, array in feeds.items() if name not in assigned}
+        return assigned, {name: on_host(array) for name, array in feeds.items() if name not in assigned}
 
     def _step_program(self, seeded: frozenset[str]) -> Program:
         program = rebuild(self._program)
