@@ -26,6 +26,7 @@ in_step = settings(
     suppress_health_check=list(HealthCheck),
 )  # fmt: skip
 meshes = st.builds(Mesh, st.sampled_from([[4], [2, 2], [2, 2], [1, 2, 2]]), st.permutations(range(4)))
+dtypes = st.sampled_from(["float32", "int64", "float16", "bfloat16"])
 
 
 @st.composite
@@ -35,7 +36,7 @@ def attributes(draw, mesh, rank, partial=True):
 
 
 @in_step
-@given(st.data(), meshes, st.lists(st.integers(0, 7), max_size=3), st.sampled_from(["float32", "int64", "float16"]))
+@given(st.data(), meshes, st.lists(st.integers(0, 7), max_size=3), dtypes)
 def any_reshard_round_trip_is_the_identity(data, mesh, shape, dtype):
     whole = np.arange(math.prod(shape)).astype(dtype).reshape(shape)
     first = tensor = DistTensor.from_global(whole, data.draw(attributes(mesh, len(shape))))
@@ -52,6 +53,8 @@ def any_reshard_round_trip_is_the_identity(data, mesh, shape, dtype):
 def partial_values_add_up():
     tensor = DistTensor([2], DistAttr(Mesh([2, 2]), [0], [1]), [10.0 ** world().rank])
     assert tensor.to_global().tolist() == [11, 1100]
+    halves = DistTensor([2], tensor.attr, np.array([2.0 ** world().rank], "bfloat16"))
+    assert halves.to_global().tolist() == [3, 12]
 
 
 @settings(in_step, max_examples=120)

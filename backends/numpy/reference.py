@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import prim
-from ...ir.arrays import widened
-from ...ir.core import OPS
+from ...ir import custom, prim
+from ...ir.arrays import BFLOAT16, widened
+from ...ir.core import OPS, map_arguments
 from ...ir.folds import FOLDS, fold
-from ...ir.opdef import KERNELS, Kernel, OpDef, computes
+from ...ir.opdef import KERNELS, Family, Kernel, OpDef, computes
 from ...ir.types import Array, DType
 from . import host, selection  # noqa: F401 (they register their kernels)
 
@@ -21,7 +21,14 @@ __all__ = ["KERNELS", "evaluate", "widened", "window_taps"]
 def evaluate(
     definition: OpDef[..., Any], arguments: dict[str, Any], dtypes: Sequence[DType], kernel: Kernel | None = None
 ) -> list[Array]:
+    if definition.family is Family.OPAQUE and not definition.name.startswith(custom.PREFIX):
+        arguments = map_arguments(arguments, _without_bfloat16)
     return fold(definition.name, arguments, dtypes, kernel or KERNELS[definition])
+
+
+def _without_bfloat16(leaf: Any) -> Any:
+    """The host ops use parts of NumPy that know only its own floats. float32 holds each value exactly."""
+    return widened(leaf) if isinstance(leaf, np.ndarray) and leaf.dtype == BFLOAT16 else leaf
 
 
 KERNELS.update({OPS[name]: kernel for name, kernel in FOLDS.items()})

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ...ir import IrtoolError, Program, pd
+from ...ir.arrays import widened
 from ...ir.mesh import DistAttr, Mesh
 from ...ir.names import SHARE
 from ...ir.opdef import Family
@@ -153,7 +154,8 @@ class Replicas(Alone):
         for place, name in enumerate(names):
             value, parts = program.outputs[name], [arrays[place] for _, arrays in gathered]
             if value.numel == 1 and value.dtype in FLOATS:
-                results[name] = np.asarray(sum(weight * x for (weight, _), x in zip(gathered, parts)), parts[0].dtype)
+                mean = sum(weight * widened(x) for (weight, _), x in zip(gathered, parts))
+                results[name] = np.asarray(mean, parts[0].dtype)
             else:
                 results[name] = np.concatenate(list(map(np.atleast_1d, parts)))
         return super().finish(program, results)

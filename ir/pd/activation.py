@@ -6,6 +6,7 @@ from .. import prim
 from ..core import Value
 from ..opdef import composite
 from ._common import channel_axis, check_choice, widened
+from ._rounding import rounded_once
 
 # Paddle's CPU softmax raises anything further than this below the maximum.
 _LOWEST_LOGIT = -64.0
@@ -51,6 +52,7 @@ def celu(x: Value, *, alpha: float = 1.0) -> Value:
     return prim.where(x > 0, x, prim.expm1(x / alpha) * alpha)
 
 
+@rounded_once
 @composite
 def gelu(x: Value, *, approximate: bool = False) -> Value:
     if approximate:
@@ -120,6 +122,7 @@ def softshrink(x: Value, *, threshold: float = 0.5) -> Value:
     return x - prim.clamp(x, -threshold, threshold)
 
 
+@rounded_once
 @composite
 def tanh_shrink(x: Value) -> Value:
     return x - prim.tanh(x)

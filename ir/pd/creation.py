@@ -10,6 +10,7 @@ from ..prim import Int, Ints
 from ..sizes import Shape
 from ..types import INTEGERS, DType, Scalar
 from ._common import check_rank, positions, scalar
+from ._rounding import rounded_once
 
 
 def _filled(shape: Shape, value: Value | Scalar, dtype: DType) -> Value:
@@ -54,6 +55,7 @@ def numel(x: Value) -> Value:
     return prim.full(x.numel, shape=(), dtype=DType.i64)
 
 
+@rounded_once
 @composite
 def arange(start: Value, end: Value, step: Value) -> Value:
     start, end, step = (prim.convert(prim.reshape(each, shape=()), start.dtype) for each in (start, end, step))

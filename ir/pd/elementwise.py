@@ -10,6 +10,7 @@ from ..errors import IrtoolError
 from ..opdef import Family, OpDef, composite
 from ..types import FLOATS, DType, Scalar
 from ._common import scalar, widened
+from ._rounding import rounded_once
 from ._stretching import aligned
 
 _LONGEST_CHAIN = 16
@@ -174,6 +175,7 @@ def add_n(inputs: Sequence[Value]) -> Value:
     return functools.reduce(prim.add, inputs)
 
 
+@rounded_once
 @composite
 def logit(x: Value, *, eps: float = 1e-6) -> Value:
     x = prim.clamp(x, eps, 1 - eps) if eps else x

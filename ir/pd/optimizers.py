@@ -7,6 +7,7 @@ from ..core import Value
 from ..opdef import composite
 from ..types import DType
 from ._common import check_choice, scalar, widened
+from ._rounding import stepping_in_float32
 
 _MOST_IN_ONE_SUM = 16384
 
@@ -31,11 +32,13 @@ def clip_by_norm(x: Value, *, max_norm: float) -> Value:
     return x * prim.convert(prim.where(length <= max_norm, 1, max_norm / length), x.dtype)
 
 
+@stepping_in_float32
 @composite
 def sgd(param: Value, learning_rate: Value, grad: Value) -> Value:
     return param - _number(learning_rate, param) * grad
 
 
+@stepping_in_float32
 @composite
 def momentum(
     param: Value, grad: Value, velocity: Value, learning_rate: Value, *, mu: float, use_nesterov: bool = False,
@@ -47,6 +50,7 @@ def momentum(
     return sgd(param, learning_rate, grad + velocity * mu if use_nesterov else velocity), velocity
 
 
+@stepping_in_float32
 @composite
 def lars_momentum(
     param: Value, grad: Value, velocity: Value, learning_rate: Value, *, mu: float, lars_coeff: float = 0.001,
@@ -66,6 +70,7 @@ def _moments(grad: Value, first: Value, second: Value, beta1: Value, beta2: Valu
     return beta1 * first + (1.0 - beta1) * grad, beta2 * second + (1.0 - beta2) * (grad * grad)
 
 
+@stepping_in_float32
 @composite
 def adam(
     param: Value, grad: Value, learning_rate: Value, moment1: Value, moment2: Value, beta1_pow: Value, beta2_pow: Value,
@@ -79,6 +84,7 @@ def adam(
     return param, moment1, moment2, beta1_pow * _number(beta1, beta1_pow), beta2_pow * _number(beta2, beta2_pow)
 
 
+@stepping_in_float32
 @composite
 def adamw(
     param: Value, grad: Value, learning_rate: Value, moment1: Value, moment2: Value, beta1_pow: Value, beta2_pow: Value,
@@ -90,6 +96,7 @@ def adamw(
     return adam(param, grad, rate, moment1, moment2, beta1_pow, beta2_pow, beta1, beta2, epsilon)
 
 
+@stepping_in_float32
 @composite
 def lamb(
     param: Value, grad: Value, learning_rate: Value, moment1: Value, moment2: Value, beta1_pow: Value, beta2_pow: Value,
@@ -104,6 +111,7 @@ def lamb(
     return param - rate * step, moment1, moment2, beta1_pow * beta1, beta2_pow * beta2
 
 
+@stepping_in_float32
 @composite
 def adagrad(
     param: Value, grad: Value, moment: Value, learning_rate: Value, *, epsilon: float = 1e-6
@@ -112,6 +120,7 @@ def adagrad(
     return param - _number(learning_rate, param) * grad / (prim.sqrt(moment) + epsilon), moment
 
 
+@stepping_in_float32
 @composite
 def rmsprop(
     param: Value, mean_square: Value, grad: Value, moment: Value, learning_rate: Value, mean_grad: Value | None = None,
@@ -127,6 +136,7 @@ def rmsprop(
     return param - moment, mean_square, moment, *filter(None, [mean_grad])
 
 
+@stepping_in_float32
 @composite
 def adamax(
     param: Value, grad: Value, learning_rate: Value, moment: Value, inf_norm: Value, beta1_pow: Value,
@@ -138,6 +148,7 @@ def adamax(
     return param - rate * (moment / inf_norm), moment, inf_norm
 
 
+@stepping_in_float32
 @composite
 def adadelta(
     param: Value, grad: Value, avg_squared_grad: Value, avg_squared_update: Value, learning_rate: Value | None = None,

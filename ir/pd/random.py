@@ -39,16 +39,22 @@ def _bits(key: Value, shape: Shape) -> Value:
 def unit_draws(key: Value, shape: Shape, dtype: DType) -> Value:
     """Evenly spread over (0, 1), on a grid that `dtype` holds exactly."""
     prim.check_dtype("a random draw", dtype, FLOATS)
-    steps = 1 << {DType.f16: 10, DType.f32: 23, DType.f64: 52}[dtype]
+    steps = 1 << {DType.bf16: 7, DType.f16: 10, DType.f32: 23, DType.f64: 52}[dtype]
     return (prim.cast(_bits(key, shape) & (steps - 1), dtype=dtype) + 0.5) * (1.0 / steps)
+
+
+def _drawn_in(dtype: DType) -> DType:
+    """An even grid in bfloat16 would have only 128 points."""
+    return DType.f32 if dtype is DType.bf16 else dtype
 
 
 @composite
 def uniform(
     key: Value, shape: Ints, min: Value | Scalar = -1.0, max: Value | Scalar = 1.0, *, dtype: DType = DType.f32
 ) -> Value:
-    draws = unit_draws(key, prim.sizes_of(shape), dtype)
-    return draws * scalar(max, dtype) + (1.0 - draws) * scalar(min, dtype)
+    wide = _drawn_in(dtype)
+    draws = unit_draws(key, prim.sizes_of(shape), wide)
+    return prim.convert(draws * scalar(max, wide) + (1.0 - draws) * scalar(min, wide), dtype)
 
 
 @composite
@@ -91,4 +97,5 @@ def randint(key: Value, shape: Ints, *, low: Int = 0, high: Int, dtype: DType = 
 
 @composite
 def bernoulli(key: Value, x: Value) -> Value:
-    return prim.cast(unit_draws(key, x.shape, x.dtype) < x, dtype=x.dtype)
+    chances = prim.convert(x, _drawn_in(x.dtype))
+    return prim.cast(unit_draws(key, x.shape, chances.dtype) < chances, dtype=x.dtype)

@@ -13,6 +13,7 @@ from ..sizes import Size
 from ..types import FLOATS, DType, TensorType
 from ._boxes import check_boxes, columns, image_of_each
 from ._common import check_rank, positions, window_count
+from ._rounding import rounded_once
 
 _MOST_UNROLLED = 4
 
@@ -88,6 +89,7 @@ def _over_grids(rows: Value, width: Value, start: Value, visit: Callable[[Value,
     return scan([start], [positions(steps, 0, 1)], step)[0]
 
 
+@rounded_once
 @composite
 def roi_align(
     x: Value,
@@ -132,6 +134,7 @@ def _bins(low: Value, high: Value, extent: Size) -> tuple[Value, Value]:
     return first, stop - first
 
 
+@rounded_once
 @composite
 def roi_pool(
     x: Value,
@@ -162,6 +165,7 @@ def roi_pool(
     return prim.move_axis(prim.where((rows > 0) & (width > 0), _over_grids(rows, width, lowest, visit), 0.0), -1, 1)
 
 
+@rounded_once
 @composite
 def psroi_pool(
     x: Value,
@@ -199,6 +203,7 @@ def psroi_pool(
     return prim.move_axis(_over_grids(rows, width, zeros, visit) / area, -1, 1)
 
 
+@rounded_once
 @composite
 def deformable_conv(
     x: Value,

@@ -187,11 +187,13 @@ class Graph:
 
     def _apply(self, optimizer: Optimizer, variable: Variable, gradient: Value, rate: Value) -> None:
         names, like = [variable.name], variable.value
+        # In bfloat16, a decay of 0.999 would change nothing.
+        dtype = DType.f32 if like.dtype is DType.bf16 else like.dtype
 
         def state(suffix: str, start: float, scalar: bool = False) -> Value:
             names.append(f"{variable.name}_{suffix}")
             shape = () if scalar else [int(str(size)) for size in like.shape]
-            return self.parameter(names[-1], shape, Constant(start), dtype=like.dtype, trainable=False)
+            return self.parameter(names[-1], shape, Constant(start), dtype=dtype, trainable=False)
 
         for value, name in zip(optimizer._step(like, gradient, rate, state), names, strict=True):
             self._store(name, value)
