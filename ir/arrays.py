@@ -27,7 +27,8 @@ def bits_as_bfloat16(x: Array) -> Array:
     Paddle holds the bits as uint16, and `numpy.save` stores them as two untyped bytes.
     """
     if x.dtype.name == "uint16":
-        return x.astype("uint16", copy=False).view(BFLOAT16)  # in this machine's byte order
+        bits: Array = x.astype("uint16", copy=False)  # in this machine's byte order
+        return bits.view(BFLOAT16)
     return x.view(BFLOAT16) if x.dtype == UNTYPED_PAIR else x
 
 

@@ -76,9 +76,35 @@ def record_static() -> None:
     _save_checkpoints("static", model, optimizer, {name: np.array(each) for name, each in (model | optimizer).items()})
 
 
+class Joiner(nn.Layer):  # type: ignore[misc]
+    """In bfloat16, of the few ops that Paddle runs in that type on a CPU."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        values = nn.initializer.Assign(np.array([[1.5, -2, 0.25], [3, 2.0**100, -0.0390625]], "float32"))
+        self.rows = self.create_parameter([2, 3], paddle.ParamAttr("rows", values), "bfloat16")
+
+    def forward(self, x: Any) -> Any:
+        joined = paddle.concat([x, self.rows, paddle.full([1, 3], 0.75, "bfloat16")])
+        doubled = joined.astype("float32") * 2
+        return doubled, doubled.astype("bfloat16")
+
+
+def record_bfloat16() -> None:
+    """`numpy()` gives the bits of a bfloat16 tensor, as uint16."""
+    layer, x = Joiner(), paddle.to_tensor([[1.0, 3.0, -123.5]]).astype("bfloat16")
+    wide, narrow = layer(x)
+    paddle.jit.save(layer, str(FOLDER / "bfloat16" / "model"), [static.InputSpec([None, 3], "bfloat16", "x")])
+    paddle.save(layer.state_dict(), str(FOLDER / "bfloat16.pdparams"))
+    np.savez(FOLDER / "bfloat16.npz", x=x.numpy(), rows=layer.rows.numpy(), wide=wide.numpy(), narrow=narrow.numpy())
+    for path in FOLDER.glob("bfloat16/*.pdmodel"):
+        _remove_call_stacks(path)
+
+
 if __name__ == "__main__":
     shutil.rmtree(FOLDER, ignore_errors=True)
     paddle.seed(0)
     record_methods()
     record_dynamic()
+    record_bfloat16()
     record_static()

@@ -119,6 +119,19 @@ def test_a_call_on_the_callers_stream_neither_copies_to_the_host_nor_waits(count
     np.testing.assert_array_equal(first.numpy(), 2 * X)
 
 
+def test_a_bfloat16_tensor_is_lent_under_its_own_code():
+    torch = pytest.importorskip("torch")
+    x = X.astype("bfloat16")
+    model = irtool.build(program_of(lambda x: x, {"x": x}), "triton", device="cuda")
+    first = model({"x": x}, on_device=True)["y"]
+    capsule = first.__dlpack__()
+    code, bits = DLTENSOR.unpack(ctypes.string_at(pointer_in(capsule, b"dltensor"), DLTENSOR.size))[4:6]
+    assert (code, bits) == (4, 16)  # kDLBfloat
+    assert model({"x": first})["y"].tolist() == X.tolist()
+    copy = torch.from_dlpack(first.__dlpack__(dl_device=(1, 0), max_version=(1, 0)))
+    assert (copy.dtype, copy.tolist()) == (torch.bfloat16, X.tolist())
+
+
 def test_calls_on_two_streams_do_not_share_the_models_buffers_at_once(counting, stream):
     model, other = doubling(), int(call(cu.cuStreamCreate, 1))
     model({"x": X})
