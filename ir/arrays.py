@@ -8,7 +8,6 @@ import numpy as np
 from .types import Array
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
-UNTYPED_PAIR = np.dtype("V2")
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
@@ -27,9 +26,8 @@ def bits_as_bfloat16(x: Array) -> Array:
     Paddle holds the bits as uint16, and `numpy.save` stores them as two untyped bytes.
     """
     if x.dtype.name == "uint16":
-        bits: Array = x.astype("uint16", copy=False)  # in this machine's byte order
-        return bits.view(BFLOAT16)
-    return x.view(BFLOAT16) if x.dtype == UNTYPED_PAIR else x
+        x = x.astype("uint16", copy=False)  # in this machine's byte order
+    return x.view(BFLOAT16) if x.dtype in ("uint16", "V2") else x
 
 
 def bfloat16_as_bits(x: Array) -> Array:
