@@ -9,6 +9,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 
 #include "sim.h"
 
@@ -23,7 +24,12 @@ long setting(const char *name, long otherwise) { return getenv(name) ? atol(gete
 
 namespace {
 using Work = std::function<void()>;
-using Graph = std::vector<Work>;
+struct Node {
+  Work work;  // unless it is a kernel
+  std::optional<Launch> kernel;
+  bool follows_previous = true;
+};
+using Graph = std::vector<Node>;
 
 struct Stream {
   std::deque<Work> pending;
@@ -70,6 +76,22 @@ struct KernelNode {
   u32 grid[3], block[3], shared;
   void **parameters, **extra;
 };
+constexpr u32 PROGRAMMATIC_STREAM_SERIALIZATION = 6;
+struct LaunchAttribute {
+  u32 id;
+  alignas(8) int value[16];
+};
+struct LaunchConfig {
+  u32 grid[3], block[3], shared;
+  u64 stream;
+  const LaunchAttribute *attributes;
+  u32 attribute_count;
+};
+enum { DEFAULT_EDGE, PROGRAMMATIC_EDGE };
+enum { DEFAULT_PORT, PROGRAMMATIC_PORT, LAUNCH_ORDER_PORT };
+struct EdgeData {
+  u8 from_port, to_port, type, reserved[5];
+};
 struct FillNode {
   u64 to, pitch;
   u32 value, element_size;
@@ -86,7 +108,8 @@ struct Copy3D {
 };
 
 constexpr u64 CONTEXT = 0xc0ffee;
-const int capability = setting("GPUSIM_ARCH", 90), devices = setting("GPUSIM_DEVICES", 8);
+constexpr int FIRST_WITH_EDGE_DATA = 12030;
+const int devices = setting("GPUSIM_DEVICES", 8), driver_version = setting("GPUSIM_DRIVER", 13040);
 const int multiprocessors = capability == 90 ? 132 : capability == 80 ? 108 : 40;
 const u32 most_shared = capability == 90 ? 232448 : capability == 80 || capability == 87 ? 166912 : 101376;
 const bool is_idle = setting("GPUSIM_IDLE", 0), is_lazy = setting("GPUSIM_LAZY", 0);
@@ -125,17 +148,43 @@ void finish_all() {
 void enqueue(u64 handle, Work work) {
   Stream &stream = *streams[handle];
   if (is_idle) return;
-  if (stream.is_capturing) return stream.captured.push_back(work);
+  if (stream.is_capturing) return stream.captured.push_back({work});
   stream.pending.push_back(work), stream.queued++;
   if (!is_lazy) finish(stream);
 }
 
+void run(const Launch &launch) {
+  calls["overlapped launch"] += launch.overlaps;
+  run_kernel(launch);
+}
+
+[[noreturn]] void refuse_graph() { fail(INVALID_VALUE, "cannot simulate a graph that is not one chain"); }
+
 // A node's handle is its place in its graph, from 1.
-void add_node(u64 *node, u64 handle, const u64 *after, size_t count, Work work) {
+void add_edge(Graph &graph, u64 from, u64 to, EdgeData edge) {
+  if (!from || !to || std::max(from, to) > graph.size()) fail(INVALID_VALUE, "an edge names no node of this graph");
+  if (to != from + 1) refuse_graph();
+  Node &earlier = graph[from - 1], &later = graph[to - 1];
+  if (later.follows_previous) fail(INVALID_VALUE, "these nodes already have an edge");
+  if (edge.type > PROGRAMMATIC_EDGE || edge.from_port > LAUNCH_ORDER_PORT || edge.to_port ||
+      std::count(edge.reserved, std::end(edge.reserved), 0) != sizeof edge.reserved)
+    fail(INVALID_VALUE, "invalid edge data");
+  if (edge.type == DEFAULT_EDGE && edge.from_port == LAUNCH_ORDER_PORT)
+    fail(INVALID_VALUE, "cannot simulate an edge that orders only the launches");
+  if ((edge.type == PROGRAMMATIC_EDGE) != (edge.from_port != DEFAULT_PORT))
+    fail(INVALID_VALUE, "the type of an edge does not suit its port");
+  if (edge.type == PROGRAMMATIC_EDGE) {
+    if (!earlier.kernel || !later.kernel) fail(INVALID_VALUE, "a programmatic edge must join two kernels");
+    later.kernel->overlaps = true;
+  }
+  later.follows_previous = true;
+}
+
+void add_node(u64 *added, u64 handle, const u64 *after, size_t count, Node node) {
   Graph &graph = graphs[handle];
-  if (count != !graph.empty() || (count && *after != graph.size()))
-    fail(INVALID_VALUE, "cannot simulate a graph that is not one chain");
-  graph.push_back(work), *node = graph.size();
+  node.follows_previous = graph.empty();
+  graph.push_back(node), *added = graph.size();
+  for (size_t i = 0; i < count; i++) add_edge(graph, after[i], *added, {});
 }
 
 bool is_pinned(const void *start, size_t size) {
@@ -167,7 +216,7 @@ Work copy_of(const Copy3D &c) {
   };
 }
 
-Work launch_of(const KernelNode &k) {
+Launch launch_of(const KernelNode &k) {
   const Module &m = modules[k.function];
   auto [x, y, z] = k.grid;
   u32 threads = k.block[0];
@@ -181,7 +230,7 @@ Work launch_of(const KernelNode &k) {
   Launch launch{&m, {x, y, z}, threads, k.shared, std::vector<u8>(m.parameter_bytes)};
   void **parameter = k.parameters;
   for (auto [offset, size] : m.parameters) memcpy(&launch.parameters[offset], *parameter++, size);
-  return [=] { run_kernel(launch); };
+  return launch;
 }
 
 // ptxas keeps the PTX, with a zero byte after each line, in a cubin that has line information.
@@ -200,16 +249,20 @@ std::string ptx_of(const char *image) {
 
 #pragma GCC visibility push(default)
 extern "C" {
-// For tests: how often a function has been called, or with "pageable copy", how many copies were not of pinned memory.
+// For tests: how often a function has been called. "pageable copy" counts the copies that were not of pinned memory,
+// and "overlapped launch" the kernels that have run with leave to start early.
 u64 gpusimCalls(const char *name) {
   std::lock_guard lock(mutex);
   return calls.contains(name) ? calls.at(name) : 0;
 }
 
 // cuda-bindings finds every function this way, by its name without a version.
-int cuGetProcAddress_v2(const char *name, void **function, int, u64, int *status) {
+int cuGetProcAddress_v2(const char *name, void **function, int version, u64, int *status) {
   static void *self = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
   if (!(*function = dlsym(self, (std::string(name) + "_v2").c_str()))) *function = dlsym(self, name);
+  // Its first version, which takes no edge data, is not simulated.
+  if (!strcmp(name, "cuGraphAddDependencies") && std::min(version, driver_version) < FIRST_WITH_EDGE_DATA)
+    *function = nullptr;
   if (status) *status = !*function;
   return 0;
 }
@@ -220,7 +273,7 @@ int cuInit(unsigned) {
   };
   return guarded(__func__, start, false);
 }
-int cuDriverGetVersion(int *version) { return *version = setting("GPUSIM_DRIVER", 13040), 0; }
+int cuDriverGetVersion(int *version) { return *version = driver_version, 0; }
 int cuGetErrorString(int, const char **text) { return *text = last_error.c_str(), 0; }
 int cuDeviceGetCount(int *count) { return *count = devices, 0; }
 int cuDeviceGet(int *device, int ordinal) {
@@ -344,7 +397,21 @@ int cuFuncSetAttribute(u64 function, int attribute, int value) {
 int cuLaunchKernel(u64 function, u32 x, u32 y, u32 z, u32 threads, u32 threads_y, u32 threads_z, u32 shared, u64 stream,
                    void **parameters, void **extra) {
   KernelNode kernel{function, {x, y, z}, {threads, threads_y, threads_z}, shared, parameters, extra};
-  return guarded(__func__, [&] { enqueue(stream, launch_of(kernel)); });
+  return guarded(__func__, [&] { enqueue(stream, [launch = launch_of(kernel)] { run(launch); }); });
+}
+int cuLaunchKernelEx(const LaunchConfig *config, u64 function, void **parameters, void **extra) {
+  return guarded(__func__, [&] {
+    KernelNode kernel{function, {}, {}, config->shared, parameters, extra};
+    std::copy_n(config->grid, 3, kernel.grid), std::copy_n(config->block, 3, kernel.block);
+    Launch launch = launch_of(kernel);
+    for (u32 i = 0; i < config->attribute_count; i++) {
+      const LaunchAttribute &attribute = config->attributes[i];
+      if (attribute.id != PROGRAMMATIC_STREAM_SERIALIZATION)
+        fail(INVALID_VALUE, "cannot simulate the launch attribute %u", attribute.id);
+      launch.overlaps = attribute.value[0];
+    }
+    enqueue(config->stream, [launch] { run(launch); });
+  });
 }
 
 int cuStreamBeginCapture_v2(u64 stream, int) {
@@ -364,12 +431,12 @@ int cuGraphCreate(u64 *graph, unsigned) {
   return guarded(__func__, [&] { *graph = graphs.add({}); });
 }
 int cuGraphAddKernelNode_v2(u64 *node, u64 graph, const u64 *after, size_t count, const KernelNode *kernel) {
-  return guarded(__func__, [&] { add_node(node, graph, after, count, launch_of(*kernel)); });
+  return guarded(__func__, [&] { add_node(node, graph, after, count, {.kernel = launch_of(*kernel)}); });
 }
 int cuGraphAddMemcpyNode(u64 *node, u64 graph, const u64 *after, size_t count, const Copy3D *given, u64 context) {
   return guarded(__func__, [&] {
     if (context != CONTEXT) fail(INVALID_CONTEXT, "invalid context");
-    add_node(node, graph, after, count, copy_of(*given));
+    add_node(node, graph, after, count, {copy_of(*given)});
   });
 }
 int cuGraphAddMemsetNode(u64 *node, u64 graph, const u64 *after, size_t count, const FillNode *given, u64 context) {
@@ -377,16 +444,25 @@ int cuGraphAddMemsetNode(u64 *node, u64 graph, const u64 *after, size_t count, c
     FillNode f = *given;
     if (context != CONTEXT) fail(INVALID_CONTEXT, "invalid context");
     if (f.element_size != 1 || !f.width || f.height != 1) fail(INVALID_VALUE, "cannot simulate such a fill");
-    add_node(node, graph, after, count, [=] { memset(overwritten(f.to, f.width), f.value, f.width); });
+    add_node(node, graph, after, count, {[=] { memset(overwritten(f.to, f.width), f.value, f.width); }});
+  });
+}
+int cuGraphAddDependencies_v2(u64 graph, const u64 *from, const u64 *to, const EdgeData *edges, size_t count) {
+  return guarded(__func__, [&] {
+    for (size_t i = 0; i < count; i++) add_edge(graphs[graph], from[i], to[i], edges ? edges[i] : EdgeData{});
   });
 }
 int cuGraphInstantiateWithFlags(u64 *executable, u64 graph, u64) {
-  return guarded(__func__, [&] { *executable = executables.add(std::make_shared<Graph>(graphs[graph])); });
+  return guarded(__func__, [&] {
+    for (const Node &node : graphs[graph])
+      if (!node.follows_previous) refuse_graph();
+    *executable = executables.add(std::make_shared<Graph>(graphs[graph]));
+  });
 }
 int cuGraphLaunch(u64 executable, u64 stream) {
   return guarded(__func__, [&] {
     enqueue(stream, [graph = executables[executable]] {
-      for (const Work &work : *graph) work();
+      for (const Node &node : *graph) node.kernel ? run(*node.kernel) : node.work();
     });
   });
 }

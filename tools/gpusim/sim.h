@@ -45,6 +45,7 @@ struct Fault {
 };
 [[noreturn, gnu::format(printf, 2, 3)]] void fail(Code code, const char *format, ...);
 long setting(const char *name, long otherwise);
+inline const int capability = setting("GPUSIM_ARCH", 90);
 
 // A lane holds its value in the low bits; a predicate is the lowest bit.
 struct alignas(64) Register {
@@ -125,6 +126,7 @@ struct Launch {
   const Module *module;
   u32 grid[3], threads, shared_bytes;
   std::vector<u8> parameters;
+  bool overlaps = false;  // whether it may start before the previous kernel has ended
 };
 void run_kernel(const Launch &);
 
@@ -146,6 +148,7 @@ struct Warp {
   Register *registers;
   u8 *local;
   u32 index, live, pc[32], groups_committed;
+  u32 yet_to_wait;  // the lanes for which the previous kernel may still be running
   u8 carry[32];
   std::deque<PendingCopy> copies;
   u64 *operator[](int r) { return registers[r].v; }
