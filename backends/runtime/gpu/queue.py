@@ -138,6 +138,13 @@ class GpuQueue(Queue):
         if status:
             raise failure(cu.cuLaunchKernel, status)
 
+    def overlapping_kernel(self, handle: Any, programs: int, config: Any, arguments: int) -> None:
+        self._is_busy = True
+        config.gridDimX, config.hStream = programs, self._stream
+        (status,) = cu.cuLaunchKernelEx(config, handle, arguments, 0)
+        if status:
+            raise failure(cu.cuLaunchKernelEx, status)
+
     def copy(self, target: int, source: int, nbytes: int) -> None:
         if nbytes:
             self._submit(cu.cuMemcpyDtoDAsync, target, source, nbytes)
@@ -155,7 +162,7 @@ class GpuQueue(Queue):
     def record(self, work: Callable[[Sink], None]) -> Callable[[], None]:
         graph = call(cu.cuGraphCreate, 0)
         try:
-            work(GraphBuilder(graph, self._gpu.context))
+            work(GraphBuilder(graph, self._gpu.context, self._gpu.cuda))
             executable = call(cu.cuGraphInstantiate, graph, 0)
         finally:
             cu.cuGraphDestroy(graph)
