@@ -65,12 +65,14 @@ class Scratch:
 class Work:
     """What a kernel does for each point of its extents: `flops`, on the `unit` of a GPU that `costs.py` names so.
 
-    In a product, each element of the left side may be computed from as many loads as it has `taps`.
+    In a product, each element of the left side may be computed from as many loads as it has `taps`. Windows
+    overlap or skip, so each such element stands for `footprint` elements of memory.
     """
 
     unit: str = "plain"
     flops: float = 0
     taps: int = 0
+    footprint: float = 1
 
 
 @attrs.frozen

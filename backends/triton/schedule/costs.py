@@ -81,15 +81,22 @@ def streaming_seconds(target: Target, unit: str, flops: float, nbytes: float, pr
     return _overlapped(target, 2 * _LATENCY + clocks, nbytes)
 
 
-def product_seconds(target: Target, work: Work, tiles: Tiles, extents: Sequence[int], is_split: bool) -> float:
-    """The busiest multiprocessor sets the time, so a partial wave costs a whole one, and a padded tile a full one."""
+def product_seconds(
+    target: Target, work: Work, tiles: Tiles, extents: Sequence[int], is_split: bool, nbytes: float | None = None
+) -> float:
+    """The busiest multiprocessor sets the time, so a partial wave costs a whole one, and a padded tile a full one.
+
+    `nbytes` is all that the kernel moves, where that is known.
+    """
     batch, rows, columns, depth = extents
     m, n, k = tiles.blocks
     itemsize = itemsize_of(work.unit)
     tile_count = batch * cdiv(rows, m) * cdiv(columns, n)
     parts = split_parts(target.split_programs if is_split else 0, tile_count, depth, tiles)
     steps = cdiv(depth, parts * k)
-    step = _step_clocks(target, work, tiles)
+    # What is padding is masked, and so is not fetched.
+    fetched = (rows / cdiv(rows, m) + columns / cdiv(columns, n)) * min(k, depth) * itemsize
+    step = _step_clocks(target, work, tiles, fetched)
     ending = m * n * (itemsize / _CACHE_BYTES + _INSTRUCTIONS_PER_RESULT / _LANES)
     joining = 0.0 if parts == 1 else 3 * _LATENCY + (parts + 1) * m * n * DType.f32.itemsize / _CACHE_BYTES
     # Loads run `stages - 1` steps ahead. With one stage, each step waits for its own.
@@ -98,7 +105,9 @@ def product_seconds(target: Target, work: Work, tiles: Tiles, extents: Sequence[
     programs = cdiv(tile_count * parts, target.multiprocessors)
     waves = cdiv(programs, _resident_programs(target, work, tiles))
     clocks = max(programs * (steps * step + ending), waves * alone) + joining
-    return _overlapped(target, clocks, batch * (rows * depth + columns * depth + rows * columns) * itemsize)
+    if nbytes is None:
+        nbytes = batch * (rows * depth * work.footprint + columns * depth + rows * columns) * itemsize
+    return _overlapped(target, clocks, nbytes)
 
 
 def _overlapped(target: Target, clocks: float, nbytes: float) -> float:
@@ -106,7 +115,7 @@ def _overlapped(target: Target, clocks: float, nbytes: float) -> float:
     return LAUNCH_SECONDS + math.hypot(clocks / target.rates.hertz, nbytes / target.bandwidth)
 
 
-def _step_clocks(target: Target, work: Work, tiles: Tiles) -> float:
+def _step_clocks(target: Target, work: Work, tiles: Tiles, fetched_bytes: float) -> float:
     m, n, k = tiles.blocks
     unit = _TENSOR_UNITS[work.unit]
     multiplying = 2 * m * n * k / _flops_per_clock(target, work.unit)
@@ -115,8 +124,9 @@ def _step_clocks(target: Target, work: Work, tiles: Tiles) -> float:
     else:
         reread = 2 * math.isqrt(m * n * tiles.warps)
         multiplying /= _SHARE_WITHOUT_WARPGROUPS if target.has_warpgroups else 1
-    sharing = (m + n + reread * unit.passes) * k * unit.itemsize / _SHARED_BYTES
-    fetching = (m + n) * k * unit.itemsize / _CACHE_BYTES
+    written = m + n + 2 * _staged_taps(work, tiles.stages) * m
+    sharing = (written + reread * unit.passes) * k * unit.itemsize / _SHARED_BYTES
+    fetching = fetched_bytes / _CACHE_BYTES
     filtering = work.taps * m * k * _INSTRUCTIONS_PER_TAP / _LANES
     return max(multiplying, sharing, fetching) + filtering + _STEP_OVERHEAD
 
@@ -131,14 +141,21 @@ def _resident_programs(target: Target, work: Work, tiles: Tiles) -> int:
 def registers(work: Work, tiles: Tiles) -> int:
     """For each thread: its share of the sums, and of the operands where they go through registers."""
     m, n, k = tiles.blocks
+    held = m * n
+    if work.unit == "tf32":
+        held += m * k
     if work.unit == "tf32x3":
-        held = 2 * m * n + 2 * (m + n) * k
-    else:
-        held = m * n + (m * k if work.unit == "tf32" else 0)
-    held += 6 * m * k + n * k if work.taps else 0
+        held += m * n + 2 * (m + n) * k
+    if work.taps:
+        held += 6 * m * k + n * k
     return held // (32 * tiles.warps) + _REGISTERS_BESIDE_TILES
 
 
 def shared_bytes(work: Work, blocks: Integers, stages: int) -> int:
     m, n, k = blocks
-    return stages * (m + n) * k * itemsize_of(work.unit)
+    return stages * (_staged_taps(work, stages) * (m + 1) + m + n) * k * itemsize_of(work.unit)
+
+
+def _staged_taps(work: Work, stages: int) -> int:
+    """In a pipeline, each tap of a prologue goes through shared memory too."""
+    return work.taps if stages > 1 else 0

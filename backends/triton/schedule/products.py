@@ -5,6 +5,7 @@ import math
 from ....ir import prim
 from ....ir.core import Op, Value
 from ....ir.sizes import Size, product
+from ...runtime.kernel import Work
 from .sizing import SizeFacts
 
 # A group with no more input channels would leave most of a tensor-core tile empty.
@@ -29,6 +30,19 @@ def is_by_matrix(op: Op) -> bool:
 def multiplied(op: Op) -> tuple[Value, ...]:
     """The operands of a contraction that tensor cores read, which the masks of attention are not."""
     return op.operands[: 3 if op.definition is prim.attention else 2]
+
+
+def product_work(op: Op, unit: str, facts: SizeFacts, depthwise: Op | None = None) -> Work:
+    """The work of a product, whose left side may be computed by a `depthwise` convolution."""
+    batch, rows, columns, depth = facts.cases(product_extents(op, facts))[0]
+    (stored,) = facts.cases([(depthwise or op)["x"].numel])[0]
+    taps = taps_of(depthwise) if depthwise else 0
+    return Work(unit, 2 + 2 * taps / columns, taps, footprint=stored / (batch * rows * depth))
+
+
+def taps_of(conv: Op) -> int:
+    """How many elements it reads for each that it computes."""
+    return math.prod(conv["weight"].shape[1:])
 
 
 def product_extents(op: Op, facts: SizeFacts) -> tuple[Size, Size, Size, Size]:

@@ -9,19 +9,19 @@ from ....ir.program import Program
 from ....ir.sizes import product
 from ....ir.types import HALVES, DType
 from ....passes.manager import register_pass
-from ...runtime.kernel import Work
 from ..options import Options
 from ..target import H100, Target
 from . import tile_model
 from .costs import fastest_unit, itemsize_of, streaming_seconds
 from .fusion import join_kernels
 from .grouping import anchors_of
-from .products import is_by_matrix, is_narrow, product_extents
+from .products import is_by_matrix, is_narrow, product_extents, product_work, taps_of
 from .sizing import SizeFacts
 
 # Each program of a gate reads all of its first matrix, which must take less time than a launch.
 _LARGEST_GATE, _MOST_GATE_ROWS = 1 << 16, 64
 _MOST_TERMS, MOST_TAPS = 16, 25
+_WINDOW_TILE = 512  # the fewest elements that a program of a convolution on its own takes
 
 
 @register_pass("fuse-prologues")
@@ -87,22 +87,23 @@ def _only_anchor(kernel: Op) -> Op | None:
 
 def _is_depthwise(kernel: Op) -> bool:
     anchor = _only_anchor(kernel)
-    return anchor is not None and is_narrow(anchor) and math.prod(anchor["weight"].shape[1:]) <= MOST_TAPS
+    return anchor is not None and is_narrow(anchor) and taps_of(anchor) <= MOST_TAPS
 
 
 def _gains(depthwise: Op, reader: Op, facts: SizeFacts, target: Target, unit: str) -> bool:
     """Whether one tile can span the reader's columns, so that nothing is computed twice, and the cost model agrees."""
     (anchor,) = anchors_of(depthwise.regions[0])
-    taps = math.prod(anchor["weight"].shape[1:])
+    alone, joined = product_work(reader, unit, facts), product_work(reader, unit, facts, anchor)
     speedups = []
     for extents in facts.cases(product_extents(reader, facts)):
         _, rows, columns, depth = extents
         if columns > tile_model.MOST_COLUMNS:
             return False
         elements = rows * depth
-        apart = streaming_seconds(target, "plain", 2 * taps * elements, 2 * itemsize_of(unit) * elements, elements >> 9)
-        apart += tile_model.best_seconds(target, Work(unit), extents)
-        speedups.append(apart / tile_model.best_seconds(target, Work(unit, taps=taps), extents))
+        nbytes = elements * (joined.footprint + 1) * itemsize_of(unit)
+        filtering = streaming_seconds(target, "plain", 2 * joined.taps * elements, nbytes, elements // _WINDOW_TILE)
+        apart = filtering + tile_model.best_seconds(target, alone, extents)
+        speedups.append(apart / tile_model.best_seconds(target, joined, extents))
     return math.prod(speedups) > 1
 
 

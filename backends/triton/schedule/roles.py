@@ -163,8 +163,8 @@ def _peaks_of_weights(program: Program) -> dict[Value, float]:
     """The largest magnitude in each float32 weight that never changes."""
     peaks, changing = {}, program.updates
     for op in program.body.walk():
-        if op.definition is PARAMETER and op.result.dtype is DType.f32:
-            if op["name"] in program.weights and op["name"] not in changing:
-                array = program.weights.checked(op["name"], op.result.type)
-                peaks[op.result] = float(np.maximum(array.max(initial=0), -array.min(initial=0)))
+        is_constant = op.definition is PARAMETER and op["name"] in program.weights and op["name"] not in changing
+        if is_constant and op.result.dtype is DType.f32:
+            array = program.weights.checked(op["name"], op.result.type)
+            peaks[op.result] = float(np.maximum(array.max(initial=0), -array.min(initial=0)))
     return peaks

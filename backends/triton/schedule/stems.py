@@ -56,7 +56,7 @@ def _padded(op: Op, is_half: bool) -> Value:
 
 
 def _in_pairs(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Two neighbours of four channels make one pixel of eight, which adds half the zeros that padding to eight would."""
+    """Two neighbours of four channels make one pixel of eight, with far fewer zeros than padding to eight adds."""
     *strides, stride = arguments["strides"]
     *padding, left = arguments["padding"]
     return arguments | {

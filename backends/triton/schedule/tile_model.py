@@ -51,13 +51,15 @@ def _choices(target: Target, work: Work, extents: Integers) -> Iterator[Tiles]:
     if work.taps:
         del widths[1:]  # a second tile would compute the prologue again
     for blocks in itertools.product(_blocks(rows, _MOST_ROWS), widths, _blocks(depth, deepest)):
-        # Triton would stage each tap of a prologue in shared memory, so such a kernel gets no pipeline.
-        most_stages = 1 if work.taps else min(cdiv(depth, blocks[2]) + 1, _MOST_STAGES)
-        room = target.shared_bytes // shared_bytes(work, blocks, 1)
-        with_few, with_many = (Tiles(blocks, warps, min(most_stages, room)) for warps in (4, 8))
-        tiles = with_few if registers(work, with_few) <= _MOST_REGISTERS * 2 // 3 else with_many
-        if tiles.stages and registers(work, tiles) <= _MOST_REGISTERS:
-            yield tiles
+        steps = cdiv(depth, blocks[2])
+        fitting = (n for n in range(1, _MOST_STAGES + 1) if shared_bytes(work, blocks, n) <= target.shared_bytes)
+        most_stages = min(max(fitting, default=0), steps + 1)
+        has_few_registers = registers(work, Tiles(blocks, warps=4)) <= _MOST_REGISTERS * 2 // 3
+        warps = 4 if has_few_registers else 8
+        if most_stages and registers(work, Tiles(blocks, warps)) <= _MOST_REGISTERS:
+            yield Tiles(blocks, warps, most_stages)
+            if work.taps and most_stages > 1:  # a pipeline costs a prologue much shared memory
+                yield Tiles(blocks, warps, stages=1)
 
 
 def _blocks(extent: int, most: int) -> list[int]:

@@ -8,15 +8,14 @@ from ....ir import prim
 from ....ir.core import Op
 from ....ir.sizes import Expr, Size, product
 from ....ir.types import DType
-from ...runtime.kernel import LARGEST_SPLIT_TILE, Axis, Scratch, Tiles, Work
+from ...runtime.kernel import LARGEST_SPLIT_TILE, Axis, Scratch, Tiles
 from ..schedule import tile_model, tile_rules
-from ..schedule.products import is_narrow, product_extents
+from ..schedule.products import is_narrow, product_extents, product_work
 from ..schedule.tile_rules import SMALLEST_DOT, ProductTiles
 from .arithmetic import cast_text, in_registers, type_text
 from .dots import Dots
 from .emitter import Emitter
 from .epilogue import finish
-from .prologues import prologue_work
 from .template import Launch, template
 from .tiling import BLOCK, OutputTile
 from .window import window
@@ -174,11 +173,10 @@ def _product(
 
 def _launch(code: Emitter, op: Op, unit: str) -> Launch:
     extents = product_extents(op, code.facts)
-    taps, flops = prologue_work(op)
-    work = Work(unit, 2 + flops / code.facts.typical(extents[2]), taps)
+    work = product_work(op, unit, code.facts, next(filter(is_narrow, code.region), None))
     if unit == "plain":
         tiles = _WITHOUT_TENSOR_CORES
-    elif taps or code.options.uses("tile-model"):
+    elif work.taps or code.options.uses("tile-model"):
         tiles = tile_model.product_tiles(code.target, work, code.facts.cases(extents))
     else:
         tiles = tile_rules.product_tiles(code.target, *map(code.facts.typical, extents))

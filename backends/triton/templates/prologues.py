@@ -1,7 +1,5 @@
 """Anchors that a product computes for itself, as it reads its left side. `schedule/prologues.py` decides which."""
 
-import math
-
 from ....ir import prim
 from ....ir.core import Op
 from ....ir.sizes import product
@@ -32,16 +30,6 @@ _SUM = """
         total += {load_term}
 """
 _WIDEST_INNER_STEP = 64
-
-
-def prologue_work(op: Op) -> tuple[int, int]:
-    """For each element of a product's left side: the loads that it is computed from, if any, and the flops."""
-    assert op.block is not None
-    for inner in op.block:
-        if inner is not op and inner.definition is prim.conv and is_narrow(inner):
-            taps = math.prod(inner["weight"].shape[1:])
-            return taps, 2 * taps
-    return 0, 0
 
 
 def _convolution(code: Emitter, op: Op, index: Index) -> str:
