@@ -35,9 +35,10 @@ class Executable:
         read_weight: Callable[[str, TensorType], Array],
         queue: Queue,
         store: DeviceStore,
+        replays: bool = True,
     ) -> None:
         self.plan, self.queue, self._store = plan, queue, store
-        self._graphs = Graphs(queue)
+        self._graphs = Graphs(queue, replays)
         self._space = Workspace(plan, queue, on_move=self._graphs.forget)
         self.room, self.reserve, self.swap = self._space.room, self._space.reserve, self._space.swap
         self._definitions: dict[str, OpDef[..., Any]] = {

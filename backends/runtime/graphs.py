@@ -10,8 +10,10 @@ _KEPT = 64  # for each run of a plan
 
 
 class Graphs:
-    def __init__(self, queue: Queue) -> None:
-        self._queue = queue
+    """Without `replays`, it does the work anew each time."""
+
+    def __init__(self, queue: Queue, replays: bool = True) -> None:
+        self._queue, self._kept = queue, _KEPT if replays else 0
         self._seen: dict[Hashable, dict[Integers, Callable[[], None] | None]] = collections.defaultdict(dict)
 
     def run(self, name: Hashable, key: Integers, work: Callable[[Sink], None]) -> None:
@@ -23,7 +25,7 @@ class Graphs:
             return
         work(self._queue)
         seen[key] = None
-        if len(seen) > _KEPT:
+        if len(seen) > self._kept:
             del seen[next(iter(seen))]
 
     def forget(self) -> None:

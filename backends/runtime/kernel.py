@@ -100,12 +100,16 @@ class Kernel:
     scratch: tuple[Scratch, ...] = ()
     members: tuple[tuple[int, int, int], ...] = ()
     also_timed: tuple[Tiles, ...] = ()
-    work: Work = Work()
+    work: Work = attrs.field(factory=Work)
     may_overlap: bool = False
 
     @property
     def block_names(self) -> tuple[str, ...]:
         return block_names(self.axes)
+
+    @property
+    def on_tensor_cores(self) -> bool:
+        return self.work.unit != "plain"
 
     def tile_counter(self, tiles: Tiles) -> Callable[[Integers], int]:
         """The function from extents to the number of tiles. The grid has one axis, of `parts` programs for each."""

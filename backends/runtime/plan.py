@@ -243,6 +243,13 @@ class Plan:
     def launches(self) -> list[Launch]:
         return [each for step in self.walk() if isinstance(step, Run) for each in step.work if isinstance(each, Launch)]
 
+    def layers_of_kernels(self) -> list[tuple[str, ...]]:
+        """For each kernel, those of all its launches."""
+        layers: list[dict[str, None]] = [{} for _ in self.kernels]
+        for launch in self.launches:
+            layers[launch.kernel].update(dict.fromkeys(launch.layers))
+        return list(map(tuple, layers))
+
     @property
     def host_ops(self) -> list[str]:
         """The names of the ops that compute a result on the CPU."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import statistics
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -25,10 +24,10 @@ from .codegen import generate
 from .compiler import check_driver, compile_kernels
 from .options import DEFAULTS, Options
 from .planning.planner import Planner
-from .schedule.fusion import fuse
+from .schedule.fusion import fuse_for
 from .schedule.half import named_ops, narrow
 from .schedule.lowering import split_reductions
-from .schedule.prologues import fuse_prologues
+from .schedule.prologues import fuse_prologues_for
 from .schedule.stems import pad_stems
 from .schedule.weights import round_weights
 from .sources import KernelFile
@@ -49,19 +48,14 @@ def make_plan(program: Program, target: Target, options: Options = DEFAULTS) -> 
 
 def schedule(program: Program, target: Target, options: Options) -> None:
     """Run the pipeline `kernels` for a target, and then `half-precision` if the options ask for it."""
-    is_kept, uses = named_ops(program, options.keep_fp32), options.uses
+    is_kept = named_ops(program, options.keep_fp32)
+    stems = functools.partial(pad_stems, half=options.half is not None)
     own: dict[str, str | Pass] = {
         "decompose": CLAIMS.decompose,
-        "pad-stems": functools.partial(pad_stems, half=options.half is not None) if uses("padded-stems") else "",
+        "pad-stems": stems if options.uses("padded-stems") else "",
         "split-reductions": functools.partial(split_reductions, multiprocessors=target.multiprocessors),
-        "fuse": functools.partial(fuse, batch=statistics.median_low(options.batches), stems=uses("padded-stems")),
-        "fuse-prologues": functools.partial(
-            fuse_prologues,
-            depthwise=uses("depthwise-fusion"),
-            gates=uses("gate-fusion"),
-            precision=options.precision,
-            multiprocessors=target.multiprocessors,
-        ),
+        "fuse": functools.partial(fuse_for, target=target, options=options),
+        "fuse-prologues": functools.partial(fuse_prologues_for, target=target, options=options),
     }
     run_passes(program, passes_of("kernels", own), verify=False)
     if options.half is not None:
@@ -88,10 +82,10 @@ class TritonBackend:
         self.device, self.description = device, device.description
         self.store = DeviceStore(device) if store is None else store
         self._options, self._edited, self._autotune = options, edited, autotune
-        self._target = target_of(device)
+        self._target = self._scheduled_for = target_of(device)
         if edited is not None:  # a kernel's name follows from its schedule
             self._options = edited.schedule_options(options)
-            self._target = attrs.evolve(self._target, multiprocessors=edited.multiprocessors)
+            self._scheduled_for = edited.target
 
     @classmethod
     def on(cls, name: str, options: Options, kernels: Path | None, autotune: bool) -> TritonBackend:
@@ -107,7 +101,7 @@ class TritonBackend:
         return functools.partial(self.prepare, queue=self.device.queue())
 
     def prepare(self, program: Program, queue: Queue) -> Executable:
-        plan = make_plan(program, self._target, self._options)
+        plan = make_plan(program, self._scheduled_for, self._options)
         kernels = plan.kernels if self._edited is None else self._edited.replacing(plan.kernels)
         return Executable(plan, self.functions(kernels), program.weights.checked, queue, self.store)
 

@@ -21,8 +21,8 @@ def _label(location: Location) -> str:
 
 
 def name_of(location: Location) -> str:
-    """What `keep_fp32` takes for this op alone."""
-    return location.variables[0] if location.variables else number_of(location)
+    """What `keep_fp32` takes for this op alone. Where an op also writes statistics or a mask, they come first."""
+    return location.variables[-1] if location.variables else number_of(location)
 
 
 def number_of(location: Location) -> str:

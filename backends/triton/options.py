@@ -16,7 +16,7 @@ OPTIMISATIONS = {
     "gate-fusion": "Compute a squeeze-and-excitation gate in one kernel, and apply it inside the next product",
     "padded-stems": "Pad the few channels of an image, so that the first convolution loads 16 bytes at a time",
     "mask-skipping": "In attention, skip the last blocks of keys if a mask hides them",
-    "operand-transposes": "Store a small right side of a float32 product in the order in which tensor cores read it",
+    "operand-transposes": "Transpose the right side of a float32 product once, where each program would conflict",
     "launch-overlap": "On sm_90 and later, start each kernel while the one before it is ending",
     "tile-model": "Choose the tiles of products by a cost model and for several batch sizes, and not by fixed rules",
 }
@@ -44,6 +44,9 @@ class Options:
             raise IrtoolError(f"ops can be kept in float32 at the precisions fp16 and bf16, not at {self.precision}")
         if self.keep_fp32 and not self.uses("half-storage"):
             raise IrtoolError("ops are kept in float32 by the optimisation half-storage, which is turned off")
+
+    def as_json(self) -> dict[str, object]:
+        return {"precision": self.precision, "keep_fp32": list(self.keep_fp32), "without": list(self.without)}
 
     def uses(self, optimisation: str) -> bool:
         assert optimisation in OPTIMISATIONS

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..runtime.kernel import Binary
-from ..runtime.plan import OPERATORS, Compute, Launch, Number, Plan, Register, Reserve, Span
+from ..runtime.plan import OPERATORS, Compute, Launch, Number, Plan, Register, Reserve
 from .target import Target
 
 
@@ -23,6 +23,7 @@ def report(plan: Plan, binaries: Sequence[Binary], target: Target, symbols: Mapp
             {
                 "name": binary.name,
                 "launches": uses.count(place),
+                "layers": list(layers),
                 "registers": binary.registers,
                 "spill_bytes": binary.spill_bytes,
                 "shared_bytes": binary.shared_bytes,
@@ -31,7 +32,7 @@ def report(plan: Plan, binaries: Sequence[Binary], target: Target, symbols: Mapp
                 "load_bytes": list(binary.load_bytes),
                 "matrix_instruction": binary.matrix_instruction,
             }
-            for place, (kernel, binary) in enumerate(zip(plan.kernels, binaries))
+            for place, (kernel, binary, layers) in enumerate(zip(plan.kernels, binaries, plan.layers_of_kernels()))
         ],
     }
 
@@ -45,22 +46,23 @@ class Figures:
         for step in computed:
             if times_set[step.result] == 1:  # any other follows the path that control flow takes
                 with contextlib.suppress(KeyError):
-                    self._known[step.result] = OPERATORS[step.operator](self._value(step.left), self._value(step.right))
+                    self._known[step.result] = OPERATORS[step.operator](self.value(step.left), self.value(step.right))
 
-    def _value(self, number: Number) -> int:
+    def value(self, number: Number) -> int:
+        """Raises `KeyError` for one that depends on data."""
         return self._known[number] if isinstance(number, Register) else number
 
     def bytes_moved(self) -> int | None:
         """The distinct inputs and outputs of each launch, summed."""
         try:
-            return sum(self._value(span.nbytes) for launch in self._plan.launches for span in self._tensors(launch))
+            return sum(map(self.bytes_of, self._plan.launches))
         except KeyError:
             return None
 
-    def _tensors(self, launch: Launch) -> set[Span]:
+    def bytes_of(self, launch: Launch) -> int:
         kernel = self._plan.kernels[launch.kernel]
         spans = launch.pointers[: len(launch.pointers) - len(kernel.scratch)]
-        return {span for span in spans if span.buffer != self._plan.zeroed[0].buffer}
+        return sum(self.value(span.nbytes) for span in set(spans) if span.buffer != self._plan.zeroed[0].buffer)
 
     def arena_bytes(self) -> int | None:
         """The memory of the inputs and of all that is computed, less the buffers whose size depends on data."""
@@ -70,5 +72,5 @@ class Figures:
         for step in (step for step in self._plan.walk() if isinstance(step, Reserve)):
             for nbytes in step.sizes:
                 with contextlib.suppress(KeyError):
-                    largest[step.buffer] = max(largest[step.buffer], self._value(nbytes))
+                    largest[step.buffer] = max(largest[step.buffer], self.value(nbytes))
         return sum(largest.values())

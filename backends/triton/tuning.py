@@ -2,8 +2,8 @@
 
 import contextlib
 import hashlib
+import math
 import os
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,7 @@ from ..runtime.gpu.launching import GpuFunction
 from ..runtime.kernel import Integers, Kernel, Tiles, next_power_of_two
 from .compiler import compile_kernels
 from .target import Target
-
-_LAUNCHES_TIMED, _ROUNDS = 10, 3
-_Arguments = tuple[Integers, Integers, Integers, Integers]
+from .timing import Arguments, seconds
 
 
 def cache_folder() -> Path:
@@ -56,7 +54,14 @@ class TunedFunction:
             self._chosen[bucket] = self._choose(sink, arguments, cache_folder() / name)
         self._chosen[bucket].launch(sink, *arguments)
 
-    def _choose(self, queue: Queue, arguments: _Arguments, path: Path) -> GpuFunction:
+    def tuned(self, kernel: Kernel) -> Kernel:
+        """The kernel, with the tiles first that were fastest for its largest launch so far."""
+        if not self._chosen:
+            return kernel
+        best = self._chosen[max(self._chosen, key=math.prod)].binary.tiles
+        return attrs.evolve(kernel, candidates=tuple(dict.fromkeys([best, *kernel.candidates])))
+
+    def _choose(self, queue: Queue, arguments: Arguments, path: Path) -> GpuFunction:
         variants = self._variants
         with contextlib.suppress(OSError, KeyError):
             return variants[path.read_bytes()]
@@ -66,18 +71,3 @@ class TunedFunction:
             (draft := path.with_suffix(f".{os.getpid()}")).write_bytes(best)
             draft.replace(path)
         return variants[best]
-
-
-def seconds(variant: GpuFunction, queue: Queue, arguments: _Arguments) -> float:
-    def launches(sink: Any) -> None:
-        for _ in range(_LAUNCHES_TIMED):
-            variant.launch(sink, *arguments)
-
-    replay, times = queue.record(launches), []
-    for _ in range(_ROUNDS):
-        queue.wait()
-        start = time.perf_counter()
-        replay()
-        queue.wait()
-        times.append(time.perf_counter() - start)
-    return min(times)

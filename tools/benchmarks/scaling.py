@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from irtool.backends.triton.codegen import generate
+from irtool.backends.triton.options import DEFAULTS
 from irtool.backends.triton.target import H100
 from irtool.ir import parse, verify
 from irtool.ir.bulk import in_bulk
@@ -71,7 +72,7 @@ def _stages(data: bytes) -> Iterator[tuple[str, Callable[[], object]]]:
         yield name, lambda run=run: run(training)  # type: ignore[misc]
     for place, (name, _, run) in enumerate(_expand("kernels")):
         yield f"{place + 1}. {name}", lambda run=run: run(program)  # type: ignore[misc]
-    yield "generate kernels", lambda: generate(program, "fp32", H100)
+    yield "generate kernels", lambda: generate(program, DEFAULTS, H100)
 
 
 def _seconds(stage: Callable[[], object]) -> float:

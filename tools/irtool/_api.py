@@ -88,7 +88,7 @@ def build(
     options = Options(precision, keep_fp32, without)
     with explaining_os_errors():
         chosen = backend_named(backend, options, device, None if kernels is None else Path(kernels), autotune)
-    return build_model(_runnable(program, shapes), chosen)
+    return build_model(runnable(program, shapes), chosen)
 
 
 def triton_source(
@@ -103,7 +103,7 @@ def triton_source(
     from ._compiling import Scheduled
     from .backends.triton.target import H100
 
-    return Scheduled.of(_runnable(program, shapes), H100, Options(precision, keep_fp32, without)).source
+    return Scheduled.of(runnable(program, shapes), H100, Options(precision, keep_fp32, without)).source
 
 
 def compile(
@@ -116,17 +116,19 @@ def compile(
     precision: str = "fp32",
     keep_fp32: Sequence[str] = (),
     without: Sequence[str] = (),
+    autotune: bool = False,
 ) -> dict[str, Any]:
     """Compile a program for one `arch` or several, with no GPU, write it to `folder`, and return the report.
 
     `shapes` are built into the kernels. `example_inputs` only supply the sizes that the report's figures are for.
+    With `autotune`, this machine's GPU times several tilings at those sizes, and the folder gets the fastest.
     """
     from ._compiling import compile_to
 
     archs = [arch] if isinstance(arch, str) else arch
     options = Options(precision, keep_fp32, without)
     with explaining_os_errors():
-        return compile_to(Path(folder), _runnable(program, shapes), archs, example_inputs, options)
+        return compile_to(Path(folder), runnable(program, shapes), archs, example_inputs, options, autotune)
 
 
 def load_compiled(folder: PathLike, *, device: str = "auto") -> Model:
@@ -138,7 +140,7 @@ def load_compiled(folder: PathLike, *, device: str = "auto") -> Model:
         return open_compiled(Path(folder), device)
 
 
-def _runnable(program: Program, shapes: Shapes | None) -> Program:
+def runnable(program: Program, shapes: Shapes | None) -> Program:
     if not program.output_names and not program.updates:
         raise IrtoolError("the program has no outputs; name the variables to fetch")
     return pin(program, shapes) if shapes else program

@@ -26,6 +26,7 @@ from .translator.files.outputs import check_outputs, send, write_files
 from .translator.files.suffixes import PROGRAM_FORMATS, output_format, suffix_of
 
 _PATH = click.Path(path_type=Path, readable=False)
+_TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2, "bf16": 8e-2}
 
 
 def _parse_shapes(context: click.Context, parameter: click.Parameter, given: Sequence[str]) -> dict[str, list[int]]:
@@ -65,6 +66,9 @@ _device = click.option(
     "--device", default="auto", show_default=True, metavar="auto|cuda|cuda:N|interpreter",
     help="Where Triton's kernels run. auto takes a GPU if there is one that works.",
 )  # fmt: skip
+_autotune = click.option(
+    "--autotune", is_flag=True, help="Time several tilings of each kernel on the GPU, and keep the choice."
+)
 _fetch = click.option("--fetch", multiple=True, metavar="NAME", help="Output this variable instead. Repeatable.")
 
 
@@ -237,7 +241,7 @@ def opt(
 @click.option("-o", "--output", type=_PATH, required=True, help="The .npz file to write.")
 @_backend
 @_device
-@click.option("--autotune", is_flag=True, help="Time several tilings of each kernel on the GPU, and keep the choice.")
+@_autotune
 @click.option("--kernels", type=_PATH, help="Use the kernels in this file, written by compile and perhaps edited.")
 @_shapes
 @_kernel_options
@@ -279,6 +283,7 @@ def run(
 @click.option("-o", "--output", type=_PATH, required=True, help="The folder to write.")
 @click.option("--arch", multiple=True, default=["sm_90"], show_default=True, help="A GPU architecture. Repeatable.")
 @click.option("--inputs", type=_PATH, help="Example inputs, whose sizes the report's figures are for.")
+@_autotune
 @_shapes
 @_kernel_options
 def compile_command(program: Program, output: Path, inputs: Path | None, arch: Sequence[str], **options: Any) -> None:
@@ -306,16 +311,22 @@ def compile_command(program: Program, output: Path, inputs: Path | None, arch: S
 @_backend
 @_device
 @_kernel_options
-@click.option("--tolerance", type=click.FloatRange(0), default=1e-4, show_default=True, help="For the relative error.")
+@click.option(
+    "--tolerance",
+    type=click.FloatRange(0),
+    help="For the relative error.  [default: 1e-4; 1e-2 at tf32 and fp16; 8e-2 at bf16]",
+)
 def verify_command(
     a: Path, b: Path | None, params: Sequence[Path], inputs: Path | None, shapes: _api.Shapes, seed: int,
-    passes: Sequence[str], tolerance: float, **options: Any,
+    passes: Sequence[str], tolerance: float | None, **options: Any,
 ) -> None:  # fmt: skip
     """Check that the models A and B compute the same. B is A again if it is left out.
 
     A runs as it is, on NumPy. The passes, the backend and the precision apply to B.
     """
     from ._verify import Form, compare, generated_inputs, unoptimized
+    from .backends.triton.backend import schedule
+    from .backends.triton.target import H100
     from .passes import run_passes
 
     if len(params) > 2 or (inputs and shapes):
@@ -327,11 +338,40 @@ def verify_command(
     first, second = load(a, params=weights[0]), load(b or a, params=weights[-1])
     run_passes(second, passes)
     feeds = read_npz(inputs) if inputs else generated_inputs(first, shapes, seed)
-    forms = Form(first, unoptimized), Form(second, functools.partial(_api.build, **options))
+    chosen = Options(options["precision"], options["keep_fp32"], options["without"])
+    tolerance = _TOLERANCES[chosen.precision] if tolerance is None else tolerance
+    as_stored = functools.partial(schedule, target=H100, options=chosen) if chosen.half else None
+    forms = Form(first, unoptimized), Form(second, functools.partial(_api.build, **options), as_stored)
     lines, agree = compare(*forms, feeds, tolerance)
     click.echo("\n".join(map(printable, lines)))
     if not agree:
         raise IrtoolError(f"the two differ by more than {tolerance:g}")
+
+
+@cli.command("bench")
+@_with_program
+@click.option("--inputs", type=_PATH, help="An .npz file with an array for each input.  [default: random]")
+@_shapes
+@_backend
+@_device
+@click.option("--arch", help="Estimate for this GPU architecture, and run nothing.  [default without a GPU: sm_90]")
+@_autotune
+@_kernel_options
+@click.option("--seconds", type=click.FloatRange(0), default=2, show_default=True, help="How long to time calls for.")
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON object instead of text.")
+def bench_command(program: Program, inputs: Path | None, shapes: _api.Shapes, as_json: bool, **options: Any) -> None:
+    """Time MODEL, and with --backend triton each of its kernels. Without a GPU, Triton's figures are estimates."""
+    from ._bench import bench, bench_text
+    from ._verify import generated_inputs
+    from .backends.model import checked_feeds
+
+    if options["arch"] and (options["backend"] != "triton" or options["autotune"]):
+        raise click.UsageError("--arch is for an estimate, with --backend triton and without --autotune")
+    program = _api.runnable(program, shapes)
+    feeds = checked_feeds(program, read_npz(inputs) if inputs else generated_inputs(program, {}, seed=0))
+    chosen = Options(options.pop("precision"), options.pop("keep_fp32"), options.pop("without"))
+    figures = bench(program, feeds, options=chosen, **options)
+    click.echo(json.dumps(figures, indent=2) if as_json else "\n".join(bench_text(figures)))
 
 
 _state = click.option(

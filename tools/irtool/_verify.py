@@ -1,6 +1,7 @@
 """Runs two forms of a model on the same inputs, and finds the first op at which they part."""
 
 import math
+import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import attrs
@@ -9,7 +10,9 @@ import numpy as np
 from .backends.build import build_model
 from .backends.model import Model, checked_feeds
 from .backends.numpy.backend import NumpyBackend
+from .backends.triton.layers import name_of
 from .ir import IrtoolError, Op, Program, Value
+from .ir.arrays import is_float
 from .ir.builtin import PARAMETER
 from .ir.rebuild import bind_inputs, pin, rebuild
 from .ir.sizes import Expr
@@ -29,18 +32,24 @@ def unoptimized(program: Program) -> Model:
 
 @attrs.frozen
 class Form:
+    """Making every value an output changes what is stored in 16 bits. So `as_stored` spells that out, for a trace."""
+
     program: Program
     build: Build
+    as_stored: Callable[[Program], None] | None = None
 
     def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         return self.build(self.program)(feeds)
 
     def trace(self, feeds: Mapping[str, Array]) -> tuple[dict[str, Value], dict[Value, Array]]:
         """The outputs of a copy of the program, and what every value of its main block holds."""
-        program = rebuild(self.program)
+        program, build = rebuild(self.program), self.build
+        if self.as_stored is not None:
+            self.as_stored(program)
+            program, build = rebuild(program), unoptimized
         outputs, values = program.outputs, [value for op in program.body for value in op.results]
         program.set_outputs({str(place): value for place, value in enumerate(values)})
-        return outputs, dict(zip(values, self.build(program)(feeds).values()))
+        return outputs, dict(zip(values, build(program)(feeds).values()))
 
 
 @attrs.frozen
@@ -59,7 +68,7 @@ def difference(expected: Array, actual: Array) -> Difference:
     if expected.dtype != actual.dtype or (expected.shape != actual.shape and not is_scalar):
         return Difference(math.inf, " against ".join(f"{x.dtype}{format_shape(x.shape)}" for x in (expected, actual)))
     a, b = expected.ravel(), actual.ravel()
-    if a.dtype.kind != "f":
+    if not is_float(a.dtype):
         wrong = int((a != b).sum())
         return Difference(math.inf if wrong else 0, f"{wrong} of {a.size} elements differ")
     finite = np.isfinite(a) & np.isfinite(b)
@@ -104,7 +113,8 @@ def compare(a: Form, b: Form, feeds: Mapping[str, Array], tolerance: float) -> t
     lines = [f"{'DIFFERS' if name in wrong else 'agrees '}  {name}: {found[name].text}" for name in found]
     if wrong:
         (outputs, ours), (_, theirs) = a.trace(feeds), b.trace(feeds)
-        lines.append(_parting([outputs[name] for name in wrong], ours, list(theirs.values()), tolerance))
+        wrong_values = [outputs[name] for name in wrong]
+        lines += _parting(wrong_values, ours, list(theirs.values()), tolerance, is_half=b.as_stored is not None)
     return lines, not wrong
 
 
@@ -117,7 +127,9 @@ def _paired(first: Sequence[str], second: Sequence[str]) -> dict[str, str]:
     return dict(zip(first, second))
 
 
-def _parting(wrong: Sequence[Value], ours: Mapping[Value, Array], theirs: Sequence[Array], tolerance: float) -> str:
+def _parting(
+    wrong: Sequence[Value], ours: Mapping[Value, Array], theirs: Sequence[Array], tolerance: float, *, is_half: bool
+) -> list[str]:
     """Names are lost between formats and passes, so a value counts as followed if the other form computes it anywhere.
 
     Walking back from the wrong outputs, through values that are not followed, leads to the first op that is not.
@@ -131,16 +143,17 @@ def _parting(wrong: Sequence[Value], ours: Mapping[Value, Array], theirs: Sequen
     # Constants and weights that were folded away have no counterpart, so ops that see an input come first.
     ordered = [op for op in dict.fromkeys(value.op for value in ours) if op in suspects and op is not None]
     if not ordered:
-        return "they part at an output that the first model passes on from its input"
+        return ["they part at an output that the first model passes on from its input"]
     fed = _reached_by_inputs(value.op for value in ours if value.op)
     first = next((op for op in ordered if op in fed), ordered[0])
     written = (
         f", which writes {', '.join(first.location.variables)}" if first.location and first.location.variables else ""
     )
     weights = [x.op["name"] for x in first.reads() if x.op and x.op in suspects and x.op.definition is PARAMETER]
-    return f"they first part at {first.where}{written}" + "".join(
-        f"; its weight {n} is not among the second model's" for n in weights
-    )
+    parting = f"they first part at {first.where}{written}"
+    if is_half and first.location:
+        return [parting, f"if that is for lack of precision, try --keep-fp32 {shlex.quote(name_of(first.location))}"]
+    return [parting + "".join(f"; its weight {name} is not among the second model's" for name in weights)]
 
 
 def _reached_by_inputs(ops: Iterable[Op]) -> set[Op]:

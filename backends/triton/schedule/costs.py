@@ -22,6 +22,8 @@ _LATENCY, _STEP_OVERHEAD = 600, 40
 _CACHE_BYTES, _SHARED_BYTES, _LANES = 48, 128, 128
 _INSTRUCTIONS_PER_TAP, _INSTRUCTIONS_PER_RESULT = 3, 6
 _REGISTERS, _THREADS, _REGISTERS_BESIDE_TILES = 65536, 2048, 48
+_TALLEST_TILE, _SECTOR_BYTES = 128, 32
+_CONFLICTS_PER_ELEMENT = 0.75  # of a float32 tile that is turned on its way to wgmma, as the simulator counts them
 _WARPGROUP_ROWS, _SHARE_WITHOUT_WARPGROUPS = 64, 0.6  # where there is wgmma, mma.sync gets this share of the peak
 
 
@@ -108,6 +110,16 @@ def product_seconds(
     if nbytes is None:
         nbytes = batch * (rows * depth * work.footprint + columns * depth + rows * columns) * itemsize
     return _overlapped(target, clocks, nbytes)
+
+
+def gains_by_transposing(target: Target, unit: str, batch: int, rows: int, columns: int, depth: int) -> bool:
+    """Whether a kernel that transposes a right side takes less time than the bank conflicts that it spares."""
+    if not target.has_warpgroups or unit not in ("tf32", "tf32x3"):
+        return False
+    elements = batch * columns * depth
+    clocks = cdiv(rows, _TALLEST_TILE) * elements * _CONFLICTS_PER_ELEMENT / target.multiprocessors
+    nbytes = elements * (_SECTOR_BYTES + DType.f32.itemsize)  # it uses one element of each sector that it asks for
+    return clocks / target.rates.hertz > streaming_seconds(target, "plain", 0, nbytes, elements // _LANES)
 
 
 def _overlapped(target: Target, clocks: float, nbytes: float) -> float:

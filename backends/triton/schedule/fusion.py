@@ -12,28 +12,35 @@ from ....ir.program import Program
 from ....ir.sizes import Expr
 from ....passes.manager import register_pass
 from ....passes.optimise.updates import update_ops
+from ..options import DEFAULTS, Options
+from ..target import H100, Target
 from .grouping import Grouping, group_ops
 from .sizing import SizeFacts
 from .stems import padded_images
+from .transposes import costly_transposes
 
+_MOST_OPS = 100
 _BARRIERS = (Family.COMPOSITE, Family.COLLECTIVE, Family.OPAQUE, Family.SIZES, Family.BUILTIN)
 
 
 @register_pass("fuse")
-def fuse(program: Program, *, most_ops: int = 100, batch: int = 8, stems: bool = True) -> None:
-    """Group primitives into kernels. `most_ops` bounds a kernel's spine, and each expression inlined in it.
-
-    `batch` is the guess for an input's first axis. With `stems`, what `pad-stems` padded is stored as it is padded.
-    """
+def fuse(program: Program, *, most_ops: int = _MOST_OPS) -> None:
+    """Group primitives into kernels. `most_ops` bounds a kernel's spine, and each expression inlined in it."""
     if most_ops < 1:
         raise IrtoolError("the option 'most_ops' of 'fuse' must be positive")
-    facts, end, updates = SizeFacts(program, (batch,)), program.body.terminator, update_ops(program.body)
+    fuse_for(program, H100, DEFAULTS, most_ops)
+
+
+def fuse_for(program: Program, target: Target, options: Options, most_ops: int = _MOST_OPS) -> None:
+    facts, end, updates = SizeFacts(program, options.batches), program.body.terminator, update_ops(program.body)
+    stored = padded_images(program) if options.uses("padded-stems") else []
+    if options.uses("operand-transposes"):
+        stored += costly_transposes(program, facts, target, options)
     for op in updates:
         program.body.remove(op)
     stores = [op for op in program.body if op.definition is SET_PARAMETER]
     for op in stores:
         program.body.insert(op, before=end)
-    stored = padded_images(program) if stems else []
     _fuse_block(program.body, functools.partial(group_ops, facts=facts, most_ops=most_ops, stored=stored))
     for op in updates:
         program.body.insert(op, before=stores[0])

@@ -9,7 +9,7 @@ from ....ir.program import Program
 from ....ir.sizes import product
 from ....ir.types import HALVES, DType
 from ....passes.manager import register_pass
-from ..options import Options
+from ..options import DEFAULTS, Options
 from ..target import H100, Target
 from . import tile_model
 from .costs import fastest_unit, itemsize_of, streaming_seconds
@@ -25,17 +25,14 @@ _WINDOW_TILE = 512  # the fewest elements that a program of a convolution on its
 
 
 @register_pass("fuse-prologues")
-def fuse_prologues(
-    program: Program,
-    *,
-    depthwise: bool = True,
-    gates: bool = True,
-    precision: str = "fp32",
-    multiprocessors: int = H100.multiprocessors,
-) -> None:
+def fuse_prologues(program: Program) -> None:
     """After `fuse`, move depthwise convolutions and squeeze-and-excitation gates into the products that read them."""
-    facts, options = SizeFacts(program), Options(precision)
-    target = Target(H100.capability, multiprocessors, H100.shared_bytes)
+    fuse_prologues_for(program, H100, DEFAULTS)
+
+
+def fuse_prologues_for(program: Program, target: Target, options: Options) -> None:
+    facts = SizeFacts(program, options.batches)
+    depthwise, gates = options.uses("depthwise-fusion"), options.uses("gate-fusion")
     for kernel in [op for op in program.body.walk() if op.definition is FUSION]:
         anchors = anchors_of(kernel.regions[0])
         if len(anchors) != 1 or not is_by_matrix(anchors[0]) or anchors[0].result.dtype not in (DType.f32, *HALVES):

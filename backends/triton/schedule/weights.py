@@ -36,7 +36,7 @@ def _channels_last(load: Callable[[], Array]) -> Array:
 
 
 def round_weights(program: Program) -> set[str]:
-    """Round to TF32 each weight of a fused program that only tensor cores read, so that no kernel has to. Names them."""
+    """Round to TF32 each weight of a fused program that only tensor cores read, and give their new names."""
     names, changing, rounded = WeightNames(program), program.updates, set()
     for op in program.body.walk():
         if op.definition is not PARAMETER or op["name"] not in program.weights or op["name"] in changing:

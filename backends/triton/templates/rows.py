@@ -2,10 +2,11 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from ....ir import prim
 from ....ir.core import Op
-from ....ir.opdef import Family
+from ....ir.opdef import Family, OpDef
 from ....ir.sizes import Expr, Size, product
 from ....ir.types import FLOATS, DType
 from ...runtime.kernel import Axis, Tiles, Work, fitted_block, next_power_of_two
@@ -18,7 +19,7 @@ from .writer import Index, unravel
 
 ROW_AXES = Axis("BLOCK_X"), Axis("BLOCK_R", is_looped=True, most=4096)
 _BLOCK = "[BLOCK_X, BLOCK_R]"
-_COMBINE = {
+_COMBINE: dict[OpDef[..., Any], OpDef[..., Any]] = {
     prim.reduce_sum: prim.add, prim.reduce_prod: prim.mul, prim.reduce_max: prim.maximum,
     prim.reduce_min: prim.minimum, prim.cumsum: prim.add, prim.cumprod: prim.mul,
 }  # fmt: skip

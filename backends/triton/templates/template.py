@@ -26,7 +26,7 @@ class Launch:
     extents: tuple[Size, ...]
     candidates: tuple[Tiles, ...]
     also_timed: tuple[Tiles, ...] = ()
-    work: Work = Work()
+    work: Work = attrs.field(factory=Work)
     scratch: tuple[Scratch, ...] = ()
     split_programs: int = 0
     accumulates: bool = False
