@@ -5,9 +5,10 @@ import functools
 from irtool.backends.build import build_model
 from irtool.backends.runtime.interpreter import Interpreter
 from irtool.backends.triton.backend import TritonBackend
+from irtool.backends.triton.options import Options
 
 _interpreter = functools.cache(lambda: Interpreter(gpu_tiles=True))
 
 
-def at_gpu_tiles(program):
-    return build_model(program, TritonBackend(_interpreter()))
+def at_gpu_tiles(program, **options):
+    return build_model(program, TritonBackend(_interpreter(), Options(**options)))

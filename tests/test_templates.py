@@ -8,6 +8,7 @@ from recorded import MODELS
 
 import irtool
 from irtool.backends.triton.codegen import generate
+from irtool.backends.triton.options import DEFAULTS
 from irtool.backends.triton.target import H100, Target
 from irtool.ir import pd, prim
 from irtool.passes import run_passes
@@ -28,7 +29,7 @@ MASKS = {
 
 def kernels_of(program, target=H100):
     run_passes(fused := irtool.ir.parse(str(program)), "kernels")
-    return fused, [call.kernel for call in generate(fused, "fp32", target).values()]
+    return fused, [call.kernel for call in generate(fused, DEFAULTS, target).values()]
 
 
 @pytest.mark.parametrize("mask", MASKS)

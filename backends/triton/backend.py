@@ -12,6 +12,7 @@ import attrs
 from ...ir.errors import IrtoolError
 from ...ir.program import Program
 from ...passes.manager import Pass, passes_of, run_passes
+from ...passes.optimise.attention import fuse_attention_around
 from ..runtime.choosing import choose_device
 from ..runtime.device import Function, Queue
 from ..runtime.executable import Executable
@@ -52,6 +53,7 @@ def schedule(program: Program, target: Target, options: Options) -> None:
     stems = functools.partial(pad_stems, half=options.half is not None)
     own: dict[str, str | Pass] = {
         "decompose": CLAIMS.decompose,
+        "fuse-attention": functools.partial(fuse_attention_around, stays=is_kept),
         "pad-stems": stems if options.uses("padded-stems") else "",
         "split-reductions": functools.partial(split_reductions, multiprocessors=target.multiprocessors),
         "fuse": functools.partial(fuse_for, target=target, options=options),

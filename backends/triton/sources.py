@@ -15,8 +15,8 @@ from ..runtime.plan import Plan
 from .options import OPTIMISATIONS, Options
 from .target import H100, Target
 
-_NUMBER = "([1-9][0-9]{0,6})"
-_TARGET = re.compile(rf"^# Format 2, for sm_{_NUMBER} with {_NUMBER} multiprocessors and {_NUMBER} bytes", re.MULTILINE)
+_NUMBER, _SHARED = "([1-9][0-9]{0,3})", "([1-9][0-9]{5})"
+_TARGET = re.compile(rf"^# Format 2, for sm_{_NUMBER} with {_NUMBER} multiprocessors and {_SHARED} bytes", re.MULTILINE)
 _TARGET_OF_VERSION_1 = re.compile(rf"^# Scheduled for {_NUMBER} multiprocessors", re.MULTILINE)
 _PLAIN_NAME = re.compile(r"\w+_[0-9a-f]{10}")
 _WIDTH = 118

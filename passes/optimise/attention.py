@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+from collections.abc import Callable
 
 from ...ir import prim
 from ...ir.core import Op, Value
@@ -21,10 +22,20 @@ _HARMLESS_FLOOR = -60
 @register_pass("fuse-attention")
 def fuse_attention(program: Program) -> None:
     """Make one op of softmax(q k * scale + bias) v, and one matrix product of the projections of q, k and v."""
+    fuse_attention_around(program, lambda op: False)
+
+
+def fuse_attention_around(program: Program, stays: Callable[[Op], bool]) -> None:
+    """No product or step on the scores that `stays` becomes part of another op."""
+
+    @pattern(prim.matmul)
+    def attention(x: Value, y: Value) -> Value | None:
+        return _attention(x, y, stays)
+
     if rewrite(program, [attention]):
         constants = constant_values(program)
         for op in [op for op in program.body.walk() if op.definition is prim.attention]:
-            _merge_projections(program, op, constants)
+            _merge_projections(program, op, constants, stays)
 
 
 def _only(value: object, *definitions: object, users: int = 1) -> Op | None:
@@ -90,10 +101,9 @@ def _unscaled(value: Value) -> tuple[Value, float]:
     return (scaling["x"], factor) if scaling and (factor := _factor(scaling) or 0) else (value, 1.0)
 
 
-@pattern(prim.matmul)
-def attention(x: Value, y: Value) -> Value | None:
+def _attention(x: Value, y: Value, stays: Callable[[Op], bool]) -> Value | None:
     scores = _softmax_input(x) if x.dtype in (DType.f32, *HALVES) and x.rank == y.rank else None
-    if scores is None or not (steps := _steps_from_product(scores)):
+    if scores is None or not (steps := _steps_from_product(scores)) or any(stays(op) for op, _ in steps):
         return None
     (q, k), keep, fill = steps[0][0].operands, None, 0.0
     biases: list[Value] = []
@@ -121,7 +131,7 @@ def attention(x: Value, y: Value) -> Value | None:
     return prim.attention(q, k, y, biases, keep, scale=scale * other, fill=float(fill))
 
 
-def _merge_projections(program: Program, op: Op, constants: set[Value]) -> None:
+def _merge_projections(program: Program, op: Op, constants: set[Value], stays: Callable[[Op], bool]) -> None:
     by_source = collections.defaultdict(list)
     for value in dict.fromkeys(op.operands[:3]):
         while view := _only(value, *_VIEWS):
@@ -130,7 +140,7 @@ def _merge_projections(program: Program, op: Op, constants: set[Value]) -> None:
         product = _only(biased["x"] if biased else value, prim.matmul)
         is_fixed = product and product.block is op.block and product["y"].rank == 2 and product["y"] in constants
         has_plain_bias = not biased or (biased["y"] in constants and biased["y"].shape == value.shape[-1:])
-        if product and is_fixed and has_plain_bias:
+        if product and is_fixed and has_plain_bias and not stays(product):
             by_source[product["x"]].append((value, product, biased["y"] if biased else None))
     for source, parts in by_source.items():
         if len(parts) < 2:

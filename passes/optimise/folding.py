@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -42,7 +42,6 @@ def fold_constants(program: Program, *, limit: int = 65536) -> None:
     A result is not stored if it has more than `limit` elements and more than the tensors that it is made from.
     """
     constants = constant_values(program)
-    names = WeightNames(program)
     stored = _stored_elements(program, constants)
     chosen: list[Value] = []
     absorbed: set[Op] = set()
@@ -54,8 +53,14 @@ def fold_constants(program: Program, *, limit: int = 65536) -> None:
         elif op.definition is not prim.broadcast and _count(op.result) <= max(limit, stored[op.result]):
             absorbed.add(op)
             chosen.append(op.result)
+    make_weights(program, chosen[::-1])
+
+
+def make_weights(program: Program, constants: Sequence[Value]) -> None:
+    """Replace each of these with a new weight, whatever its size."""
+    names = WeightNames(program)
     position = {op: at for at, op in enumerate(unfused(program.body))}
-    for value, recipe in [(value, _Recipe.of(program, value, position)) for value in reversed(chosen)]:
+    for value, recipe in [(value, _Recipe.of(program, value, position)) for value in constants]:
         assert value.op is not None
         try:
             # Generating kernels needs no weight, so a fold waits until its result is read, unless it could fail.

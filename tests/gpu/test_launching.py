@@ -13,7 +13,7 @@ from programs import program_of
 from recorded import MODEL_NAMES, MODELS, assert_close, model_runs
 
 import irtool
-from irtool.backends.triton import tuning
+from irtool.backends.triton import timing, tuning
 from irtool.ir import DType, IrtoolError, pd, prim
 
 pytestmark = pytest.mark.triton
@@ -134,7 +134,7 @@ def test_a_dropped_model_gives_its_memory_back_at_once(counting):
 
 def test_autotuning_keeps_the_fastest_tiles_on_disk(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr(tuning, "_LAUNCHES_TIMED", 1)
+    monkeypatch.setattr(timing, "_LAUNCHES_TIMED", 1)
     x, timed, seconds = RNG.standard_normal((70, 40), "float32"), [], tuning.seconds
     program = program_of(lambda x: pd.matmul(x, x, transpose_y=True), {"x": x})
 

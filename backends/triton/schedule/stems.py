@@ -8,7 +8,7 @@ from ....ir.opdef import Family
 from ....ir.program import Program
 from ....ir.types import HALVES, DType
 from ....passes.manager import register_pass
-from ....passes.optimise.folding import constant_values
+from ....passes.optimise.folding import constant_values, make_weights
 from ....passes.rewrite import erase_unused
 from .products import is_by_matrix
 
@@ -20,17 +20,21 @@ def pad_stems(program: Program, *, half: bool = False) -> None:
     """Pad a first convolution of three channels to 16 bytes. With `half`, float32 counts as two bytes."""
     constants = constant_values(program)
     deep: set[Value] = set()  # what follows from a contraction
+    filters: list[Value] = []
     for op in program.body:
         is_deep = not deep.isdisjoint(op.reads())
         if not is_deep and _is_stem(op) and op["weight"] in constants:
             with program.builder(before=op):
                 padded = _padded(op, half or op.result.dtype in HALVES)
-            padded.name = op.result.name
-            op.result.replace_with(padded)
+                result = prim.conv(**padded)
+            result.name = op.result.name
+            op.result.replace_with(result)
             erase_unused([op])
-            deep.add(padded)
+            deep.add(result)
+            filters.append(padded["weight"])
         elif is_deep or op.definition.family is Family.CONTRACTION:
             deep.update(op.results)
+    make_weights(program, filters)
 
 
 def padded_images(program: Program) -> list[Op]:
@@ -45,14 +49,15 @@ def _is_stem(op: Op) -> bool:
     return bool(op["groups"] == 1 and op["weight"].shape[-1] == _IMAGE_CHANNELS)
 
 
-def _padded(op: Op, is_half: bool) -> Value:
+def _padded(op: Op, is_half: bool) -> dict[str, Any]:
+    """The arguments of the padded convolution."""
     arguments = dict(op.arguments)
     is_even = op["strides"][-1] % 2 == 0 and op["dilations"][-1] == op["spread"][-1] == 1
     if is_half and is_even and isinstance(op["padding"][-1], int):
-        return prim.conv(**_in_pairs(arguments))
+        return _in_pairs(arguments)
     for name in "x", "weight":
         arguments[name] = _with_channels(op[name], 8 if is_half else 4)
-    return prim.conv(**arguments)
+    return arguments
 
 
 def _in_pairs(arguments: dict[str, Any]) -> dict[str, Any]:

@@ -60,7 +60,7 @@ _ALL_KEYS = """
 # This reads the masks themselves, so a causal one counts however it was made, and so does one for padding.
 _VISIBLE_KEYS = """
     # Look back from the last block of keys for one that these queries can see.
-    end = tl.cdiv({keys} + b * 0, BLOCK_N) * BLOCK_N
+    end = ({keys} + BLOCK_N - 1) // BLOCK_N * BLOCK_N
     seen = 0
     while (seen == 0) & (end > BLOCK_N):
         last = end - BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
@@ -69,7 +69,7 @@ _VISIBLE_KEYS = """
         {find_level}
         seen = tl.max(tl.where((level <= {hidden}) | ~m_ok | ~last_ok, 0, 1))
         end -= (1 - seen) * BLOCK_N
-    begin = end * 0
+    begin = 0
     while begin < end:
         for start in range(begin, end, BLOCK_N):
             {block_of_keys}
