@@ -2,8 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 OLDEST_TRITON := .venv-triton-3.6/bin
-WITH_EACH_TEMPLATE := $(patsubst %,tests/test_%.py,templates selection claims laws control_flow)
-SIMULATED := $(patsubst %,tests/gpu/test_%.py,arithmetic kernels launching tensors)
+WITH_EACH_TEMPLATE := $(patsubst %,tests/test_%.py,templates prologues half_precision selection claims laws control_flow)
+SIMULATED := $(patsubst %,tests/gpu/test_%.py,arithmetic kernels launching overlap precisions tensors)
 TORCH ?= torch==2.13.0
 PADDLE2 ?= .venv-paddle-2.6.2/bin/python
 PADDLE3 ?= .venv-paddle-3.3.1/bin/python

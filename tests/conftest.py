@@ -20,12 +20,14 @@ def command(capsys, monkeypatch, tmp_path):
     """Runs `irtool` in an empty folder, and gives its standard output, or its standard error if it should fail."""
     monkeypatch.chdir(tmp_path)
 
-    def run(*words, status=0):
+    def run(*words, status=0, with_output=False):
         monkeypatch.setattr("sys.argv", ["irtool", *map(str, words)])
         with pytest.raises(SystemExit) as exit:
             _cli.main()
         captured = capsys.readouterr()
         assert exit.value.code == status, captured.err
+        if with_output:
+            return captured.out + captured.err
         return captured.err if status else captured.out
 
     return run

@@ -88,3 +88,9 @@ def assert_close(actual, expected):
             np.testing.assert_allclose(got, wanted, rtol=0, atol=TOLERANCES[wanted.dtype.name] * scale, err_msg=name)
         else:
             np.testing.assert_array_equal(got, wanted, err_msg=name)
+
+
+def relative_error(actual, expected):
+    """In the L2 norm, for precisions at which single elements may be far off."""
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    return np.linalg.norm(actual.astype("float64") - expected) / np.linalg.norm(expected.astype("float64"))

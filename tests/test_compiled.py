@@ -49,6 +49,13 @@ def test_stored_folders_still_run(stored, tmp_path):
     assert_close(irtool.load_compiled(stored)(inputs), expected)
 
 
+def test_an_edited_kernel_of_format_version_1_is_still_what_runs(tmp_path):
+    folder = shutil.copytree(FIXTURES / "stored/1/compiled", tmp_path / "folder")
+    replace(folder / "kernels.py", "acc = tl.zeros([BLOCK_M, BLOCK_N], tl.float32)", "acc = missing")
+    with pytest.raises(IrtoolError, match=r"(?s)the kernel conv_4f90b22ae2 failed.*missing"):
+        irtool.load_compiled(folder)(model_runs("segmenter")[0][0])
+
+
 def test_other_line_ends_are_no_edit(folder):
     for name in "plan.json", "program.ir", "kernels.py":
         (folder / name).write_bytes(b"\xef\xbb\xbf" + (folder / name).read_bytes().replace(b"\n", b"\r\n"))
@@ -79,7 +86,7 @@ def test_files_of_two_compilations_are_refused(folder, tmp_path, name):
 @pytest.mark.parametrize(
     ("damage", "complaint"),
     [
-        (lambda path: replace(path / "plan.json", '"version": 2', '"version": 3'), "version 3, and this irtool reads"),
+        (lambda path: replace(path / "plan.json", '"version": 3', '"version": 4'), "version 4, and this irtool reads"),
         (lambda path: (path / "plan.json").write_text('{"format": "irt'), "not JSON"),
         (lambda path: (path / "plan.json").write_text(json.dumps([])), "not the plan of a compiled folder"),
         (lambda path: (path / "plan.json").unlink(), "not a compiled folder"),

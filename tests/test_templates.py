@@ -55,6 +55,26 @@ def test_attention_is_one_kernel(mask, queries, keys, depth, width, dtype):
     assert_same(Case(fused, feeds).evaluate(), expected)
 
 
+@pytest.mark.parametrize("hidden", [-1e4, -1e9, -np.inf])
+def test_skipping_masked_keys_changes_no_result(hidden):
+    """A query that sees no key gives weight to all of them, skipped or not."""
+    mask = np.triu(np.full((3, 100, 100), hidden, "float32"), 1)
+    mask[1, 3, 99] = 0
+    mask[2, :5, :5] = max(hidden, -1e9)
+    feeds = {"x": RNG.integers(-1, 2, (3, 100, 16)).astype("float32"), "mask": mask}
+    program = program_of(lambda x, mask: pd.matmul(pd.softmax(pd.matmul(x, x, transpose_y=True) + mask), x), feeds)
+    scores = feeds["x"] @ feeds["x"].swapaxes(1, 2) + mask
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    assert "while" in kernels_of(program)[1][0].source
+    assert_same(at_gpu_tiles(program)(feeds), {"y": weights / weights.sum(-1, keepdims=True) @ feeds["x"]})
+
+
+def test_kernels_say_which_layers_and_shapes_they_compute():
+    source = irtool.triton_source(irtool.load(MODELS / "segmenter"), shapes={"image": (1, 3, 16, 16)}, precision="fp16")
+    assert "# Computes conv2d conv2d_1.tmp_0, batch_norm batch_norm_1.tmp_2, relu relu_1.tmp_0\n" in source
+    assert "    # in0: f32[1,3,16,16]\n    # out0: f16[1,16,16,4]\n" in source
+
+
 def test_weights_that_are_fetched_keep_attention_apart():
     def body(x):
         weights = pd.softmax(pd.matmul(x, x, transpose_y=True))

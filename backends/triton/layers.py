@@ -1,11 +1,14 @@
 """Names the ops of a model that a kernel computes."""
 
+import re
+
 from ...ir.builtin import FUSION
 from ...ir.core import Location, Op
 from ...ir.opdef import Family
 from ...ir.program import Program
 
 _WITHOUT_WORK = (Family.VIEW, Family.SOURCE)
+_PLAIN_NAME = re.compile(r"\w[\w.@/-]*", re.ASCII)
 
 
 def layers_of(op: Op) -> tuple[str, ...]:
@@ -17,7 +20,9 @@ def layers_of(op: Op) -> tuple[str, ...]:
 
 
 def _label(location: Location) -> str:
-    return f"{location.type} {name_of(location)}"
+    """It goes into generated source, so a name that is not plain gives way to the op's number."""
+    name = name_of(location)
+    return f"{location.type} {name if _PLAIN_NAME.fullmatch(name) else number_of(location)}"
 
 
 def name_of(location: Location) -> str:

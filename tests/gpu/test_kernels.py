@@ -3,15 +3,16 @@
 import numpy as np
 import pytest
 from claimed_cases import CASES as CLAIMED
+from fused_cases import CASES as FUSED
 from programs import program_of
 from recorded import assert_close, read
 from test_training import TRAINING, steps
 
 import irtool
-from irtool.backends.runtime.kernel import Template
 from irtool.backends.triton.backend import make_plan, target_of
 from irtool.backends.triton.compiler import compile_kernels
 from irtool.backends.triton.target import H100
+from irtool.backends.triton.templates.template import templates
 from irtool.ir import DType, pd, prim
 
 pytestmark = pytest.mark.triton
@@ -46,19 +47,24 @@ def asserting(x):
     return x + 1
 
 
-CASES = CLAIMED | {
-    "pointwise": case(lambda x: pd.gelu(pd.transpose(x, perm=[1, 0])), [37], x=(37, 50)),
-    "whole_rows": case(pd.softmax, x=(9, 300)),
-    "long_rows": case(lambda x: (pd.softmax(x), pd.cumsum(x, 1)), [2500], x=(3, 2500)),
-    "product": case(pd.matmul, [70], x=(2, 70, 40), w=(2, 40, 24)),
-    "split_product": case(deep_product, [70], x=(70, 530), w=(20, 530)),
-    "convolution": case(lambda x, w: pd.conv2d(x, w, paddings=[1, 1]), [9], x=(2, 8, 9, 7), w=(16, 8, 3, 3)),
-    "depthwise": case(lambda x, w: pd.conv2d(x, w, groups=8), [9], x=(2, 8, 9, 7), w=(8, 1, 3, 3)),
-    "attention": case(attention, [70, 75], q=(2, 70, 24), k=(2, 75, 24)),
-    "scatter": case(scatter, x=(300,)),
-    "selection": case(sparse_sum, x=(20_000,)),
-    "assertion": case(asserting, x=(200,)),
-}
+CASES = (
+    CLAIMED
+    | FUSED
+    | {
+        "pointwise": case(lambda x: pd.gelu(pd.transpose(x, perm=[1, 0])), [37], x=(37, 50)),
+        "whole_rows": case(pd.softmax, x=(9, 300)),
+        "long_rows": case(lambda x: (pd.softmax(x), pd.cumsum(x, 1)), [2500], x=(3, 2500)),
+        "product": case(pd.matmul, [70], x=(2, 70, 40), w=(2, 40, 24)),
+        "split_product": case(deep_product, [70], x=(70, 530), w=(20, 530)),
+        "convolution": case(lambda x, w: pd.conv2d(x, w, paddings=[1, 1]), [9], x=(2, 8, 9, 7), w=(16, 8, 3, 3)),
+        "depthwise": case(lambda x, w: pd.conv2d(x, w, groups=8), [9], x=(2, 8, 9, 7), w=(8, 1, 3, 3)),
+        "pool": case(lambda x: pd.pool2d(x, [3, 3], pooling_type="max"), [9], x=(2, 8, 9, 7)),
+        "attention": case(attention, [70, 75], q=(2, 70, 24), k=(2, 75, 24)),
+        "scatter": case(scatter, x=(300,)),
+        "selection": case(sparse_sum, x=(20_000,)),
+        "assertion": case(asserting, x=(200,)),
+    }
+)
 STEPS = ["momentum", "lamb", "sparse_lazy_adam"]
 
 
@@ -78,7 +84,9 @@ def training_step(name):
 def test_every_template_has_a_case():
     programs = [*(program.copy() for program, _ in CASES.values()), *map(training_step, STEPS)]
     kernels = [kernel for program in programs for kernel in make_plan(program, H100).kernels]
-    assert {kernel.template for kernel in kernels} == set(Template)
+    used = {templates().get(op.definition) for program in programs for op in program.body.walk()}
+    assert used >= {template for anchor, template in templates().items() if anchor is not None}
+    assert any(kernel.members for kernel in kernels) and any(kernel.work.taps for kernel in kernels)
     assert any(kernel.split_programs for kernel in kernels) and any(kernel.accumulates for kernel in kernels)
 
 
