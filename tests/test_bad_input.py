@@ -114,7 +114,8 @@ def test_names_stay_data(command, name):
         Path(folder).mkdir()
         Path(folder, "model.pdmodel").write_bytes(gathering(*names).desc.SerializeToString())
         Path(folder, "model.pdiparams").write_bytes(record([5, 6, 7]))
-    assert command("translate", "odd", "--emit", "triton") == command("translate", "plain", "--emit", "triton")
+    odd, plain = (command("translate", folder, "--emit", "triton") for folder in ("odd", "plain"))
+    assert odd == plain.replace("# Computes gather y", "# Computes gather 0")  # the op's number stands for the name
     np.savez("in.npz", **{name + "x": np.array([2, 0])})
     command("translate", "odd", "-o", "a.ir")
     command("run", "a.ir", "--inputs", "in.npz", "-o", "out.npz")

@@ -111,7 +111,9 @@ def _is_squeeze(kernel: Op, reader: Op, facts: SizeFacts) -> bool:
         return False
     weight, rows = anchor.operands[-1], product(anchor.result.shape[:-1])
     is_small = weight.type.is_static and facts.typical(weight.numel) <= _LARGEST_GATE
-    return is_small and facts.typical(rows) <= _MOST_GATE_ROWS and weight.shape[-1] == reader.result.shape[-1]
+    if not is_small or facts.typical(rows) > _MOST_GATE_ROWS:
+        return False
+    return bool(weight.shape[0] < weight.shape[-1] == reader.result.shape[-1])
 
 
 def _is_short_sum(kernel: Op, facts: SizeFacts) -> bool:

@@ -12,6 +12,7 @@ from .tile_rules import SMALLEST_DOT, SMALLEST_TILES, ProductTiles
 
 _MOST_ROWS, MOST_COLUMNS, _MOST_BYTES_OF_DEPTH = 128, 256, 128
 _MOST_REGISTERS, _MOST_STAGES = 208, 4
+_MOST_PIPELINED_TAPS = 9  # Triton takes 20 seconds to pipeline 25
 _TIMED = 6
 # Splitting the depth makes a kernel longer, so it must gain more than the model's error.
 _GAIN_OF_A_SPLIT = 1.1
@@ -53,7 +54,7 @@ def _choices(target: Target, work: Work, extents: Integers) -> Iterator[Tiles]:
     for blocks in itertools.product(_blocks(rows, _MOST_ROWS), widths, _blocks(depth, deepest)):
         steps = cdiv(depth, blocks[2])
         fitting = (n for n in range(1, _MOST_STAGES + 1) if shared_bytes(work, blocks, n) <= target.shared_bytes)
-        most_stages = min(max(fitting, default=0), steps + 1)
+        most_stages = min(max(fitting, default=0), steps + 1 if work.taps <= _MOST_PIPELINED_TAPS else 1)
         has_few_registers = registers(work, Tiles(blocks, warps=4)) <= _MOST_REGISTERS * 2 // 3
         warps = 4 if has_few_registers else 8
         if most_stages and registers(work, Tiles(blocks, warps)) <= _MOST_REGISTERS:
