@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Callable
 
-from benchmarks import compression, cpu, host, memory, scaling, schedule, translate
+from benchmarks import compression, cpu, host, memory, scaling, schedule, traffic, translate
 
 
 def main() -> None:
@@ -17,6 +17,7 @@ def main() -> None:
         "schedule": schedule.run,
         "binaries": schedule.binaries,
         "training": schedule.training,
+        "traffic": traffic.run,
         "host": host.run,
         "cpu": lambda: cpu.run(options.paddle2),
         "scaling": scaling.run,

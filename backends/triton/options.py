@@ -18,7 +18,7 @@ OPTIMISATIONS = {
     "mask-skipping": "In attention, skip the last blocks of keys if a mask hides them",
     "operand-transposes": "Transpose the right side of a float32 product once, where each program would conflict",
     "launch-overlap": "On sm_90 and later, start each kernel while the one before it is ending",
-    "tile-model": "Choose the tiles of products by a cost model and for several batch sizes, and not by fixed rules",
+    "tile-model": "Choose tiles by a cost model and for several batch sizes, and not by fixed rules for a batch of 1",
 }
 
 

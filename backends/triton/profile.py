@@ -65,11 +65,13 @@ def _flops(kernel: Kernel, extents: Integers) -> float:
 def _estimate(kernel: Kernel, target: Target, extents: Integers, nbytes: int) -> float:
     tiles, work = kernel.candidates[0], kernel.work
     programs = kernel.tile_counter(tiles)(extents)
-    if not programs:
+    if not programs or 0 in extents:
         return 0
-    if kernel.on_tensor_cores and "BLOCK_K" in kernel.block_names:
+    if not kernel.on_tensor_cores:
+        return costs.streaming_seconds(target, _flops(kernel, extents), nbytes, programs)
+    if "BLOCK_K" in kernel.block_names:
         return costs.product_seconds(target, work, tiles, extents, kernel.split_programs > 0, nbytes)
-    return costs.streaming_seconds(target, work.unit, _flops(kernel, extents), nbytes, programs)
+    return costs.attention_seconds(target, work, tiles, extents, nbytes)
 
 
 class TimedFunction:

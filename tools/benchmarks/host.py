@@ -31,10 +31,12 @@ _CALLS: list[tuple[str, str, list[tuple[int, ...]]]] = [
 
 
 def run() -> None:
-    command = [f"{_TOOLS}/gpusim/gpusim", sys.executable, f"{_TOOLS}/source_tree.py", "-m", __name__]
-    subprocess.run(
-        [sys.executable, *command], env=os.environ | {"GPUSIM_IDLE": "1", "OPENBLAS_NUM_THREADS": "1"}, check=True
-    )
+    run_simulated(__name__, GPUSIM_IDLE="1", OPENBLAS_NUM_THREADS="1")
+
+
+def run_simulated(module: str, **environment: str) -> None:
+    command = [f"{_TOOLS}/gpusim/gpusim", sys.executable, f"{_TOOLS}/source_tree.py", "-m", module]
+    subprocess.run([sys.executable, *command], env=os.environ | environment, check=True)
 
 
 def _milliseconds(work: Callable[..., object], *arguments: object) -> float:

@@ -1,10 +1,12 @@
 """What a GPU would be asked to do, beside torch.compile: launches, bytes and binaries. These are counts, not times."""
 
+import itertools
 import tempfile
 import time
 
 import irtool
 from irtool._compiling import Scheduled
+from irtool.backends.triton.options import Options
 from irtool.backends.triton.report import Figures
 from irtool.backends.triton.schedule.buffers import launches
 from irtool.backends.triton.target import H100
@@ -40,19 +42,26 @@ def run() -> None:
                 f"{moved / 1e6:.0f} MB against {nbytes / 1e6:.0f} ({moved / nbytes:.2f}); "
                 f"source in {own_seconds:.2f} s against {seconds:.1f} ({seconds / own_seconds:.0f} times faster)"
             )
+        for batch in 1, 32:
+            plan = Scheduled.of(pin(program, _shapes(name, batch)), H100, Options("fp16")).plan
+            moved = Figures(plan, {}).bytes_moved()
+            assert moved is not None
+            print(f"{name} at batch {batch} in fp16: {len(plan.launches)} launches, {moved / 1e6:.0f} MB")
 
 
 def binaries() -> None:
     for name in NAMES:
         program = models.load(name)
-        for arch in "sm_80", "sm_90", "sm_120":
+        for arch, precision in itertools.product(("sm_80", "sm_89", "sm_90", "sm_120"), ("fp32", "fp16")):
             kernels = []
             for batch in 1, 32:
                 with tempfile.TemporaryDirectory() as folder:
-                    kernels += irtool.compile(program, folder, arch=arch, shapes=_shapes(name, batch))["kernels"]
+                    shapes = _shapes(name, batch)
+                    kernels += irtool.compile(program, folder, arch=arch, shapes=shapes, precision=precision)["kernels"]
             products = [each for each in kernels if "BLOCK_K" in each["blocks"] or each["name"].startswith("attention")]
             print(
-                f"{name} for {arch}: {len(kernels)} kernels, {sum(each['spill_bytes'] > 0 for each in kernels)} spill, "
+                f"{name} for {arch} in {precision}: {len(kernels)} kernels, "
+                f"{sum(each['spill_bytes'] > 0 for each in kernels)} spill, "
                 f"at most {max(each['shared_bytes'] for each in kernels)} bytes of shared memory, "
                 f"{sum(bool(each['matrix_instruction']) for each in products)} of {len(products)} products "
                 "on tensor cores, "

@@ -98,7 +98,7 @@ def _gains(depthwise: Op, reader: Op, facts: SizeFacts, target: Target, unit: st
             return False
         elements = rows * depth
         nbytes = elements * (joined.footprint + 1) * itemsize_of(unit)
-        filtering = streaming_seconds(target, "plain", 2 * joined.taps * elements, nbytes, elements // _WINDOW_TILE)
+        filtering = streaming_seconds(target, 2 * joined.taps * elements, nbytes, elements // _WINDOW_TILE)
         apart = filtering + tile_model.best_seconds(target, alone, extents)
         speedups.append(apart / tile_model.best_seconds(target, joined, extents))
     return math.prod(speedups) > 1

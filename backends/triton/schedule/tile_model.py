@@ -1,16 +1,16 @@
-"""Chooses the tiles of a product by the cost model."""
+"""Chooses the tiles of products and of attention by the cost model."""
 
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from ...runtime.kernel import Integers, Tiles, Work, cdiv, fitted_block
 from ..target import Target
-from .costs import itemsize_of, product_seconds, registers, shared_bytes
-from .tile_rules import SMALLEST_DOT, SMALLEST_TILES, ProductTiles
+from .costs import attention_needs, attention_seconds, itemsize_of, product_seconds, registers, shared_bytes
+from .tile_rules import SMALLEST_ATTENTION, SMALLEST_DOT, SMALLEST_TILES, TileChoice
 
-_MOST_ROWS, MOST_COLUMNS, _MOST_BYTES_OF_DEPTH = 128, 256, 128
+_MOST_ROWS, MOST_COLUMNS, _MOST_KEYS, _MOST_BYTES_OF_DEPTH = 128, 256, 64, 128
 _MOST_REGISTERS, _MOST_STAGES = 208, 4
 _MOST_PIPELINED_TAPS = 9  # Triton takes 20 seconds to pipeline 25
 _TIMED = 6
@@ -19,7 +19,7 @@ _GAIN_OF_A_SPLIT = 1.1
 
 
 @functools.cache
-def product_tiles(target: Target, work: Work, cases: tuple[Integers, ...]) -> ProductTiles:
+def product_tiles(target: Target, work: Work, cases: tuple[Integers, ...]) -> TileChoice:
     """The tiles that are best in geometric mean over `cases`, each of which gives the product's four extents."""
     largest = tuple(map(max, zip(*cases)))
     choices = list(_choices(target, work, largest))
@@ -32,12 +32,34 @@ def product_tiles(target: Target, work: Work, cases: tuple[Integers, ...]) -> Pr
     is_split = any(a > b * _GAIN_OF_A_SPLIT for a, b in zip(best_whole, best_split))
     times = split if is_split else whole
     ranked = sorted(choices, key=lambda tiles: math.prod(times[tiles]))
-    # Should the compiler spill, or take more shared memory than the model thinks, only smaller tiles can help.
-    candidates = ranked[:1]
+    candidates = _ever_smaller(ranked, functools.partial(registers, work), last=SMALLEST_TILES)
+    return TileChoice(candidates, tuple(ranked[:_TIMED]), is_split)
+
+
+@functools.cache
+def attention_tiles(target: Target, work: Work, cases: tuple[Integers, ...]) -> TileChoice:
+    """Each case gives the number of batches, of queries and of keys."""
+    _, queries, keys = map(max, zip(*cases))
+    choices = [SMALLEST_ATTENTION]
+    for m, n in itertools.product(_blocks(queries, _MOST_ROWS), _blocks(keys, _MOST_KEYS)):
+        tiles = Tiles((m, n), warps=8 if m == _MOST_ROWS else 4)
+        held, staged = attention_needs(work, tiles)
+        if held <= _MOST_REGISTERS and staged <= target.shared_bytes:
+            choices.append(tiles)
+    ranked = sorted(
+        choices, key=lambda tiles: math.prod(attention_seconds(target, work, tiles, case) for case in cases)
+    )
+    candidates = _ever_smaller(ranked, lambda tiles: attention_needs(work, tiles)[0], last=SMALLEST_ATTENTION)
+    return TileChoice(candidates, tuple(ranked[:_TIMED]))
+
+
+def _ever_smaller(ranked: Sequence[Tiles], size: Callable[[Tiles], int], last: Tiles) -> tuple[Tiles, ...]:
+    """Should the compiler spill, or take more shared memory than the model thinks, only smaller tiles can help."""
+    candidates = [ranked[0]]
     for tiles in ranked:
-        if registers(work, tiles) < registers(work, candidates[-1]):
+        if size(tiles) < size(candidates[-1]):
             candidates.append(tiles)
-    return ProductTiles(tuple(dict.fromkeys([*candidates, SMALLEST_TILES])), tuple(ranked[:_TIMED]), is_split)
+    return tuple(dict.fromkeys([*candidates, last]))
 
 
 def best_seconds(target: Target, work: Work, extents: Integers) -> float:

@@ -1,4 +1,4 @@
-"""Chooses the tiles of a product by fixed rules. The names of kernels of format version 1 depend on them."""
+"""Chooses the tiles of products and of attention by fixed rules, on which names of format version 1 depend."""
 
 import attrs
 
@@ -7,6 +7,7 @@ from ..target import Target
 
 SMALLEST_DOT = 16
 SMALLEST_TILES = Tiles((SMALLEST_DOT,) * 3, 4, 1)
+SMALLEST_ATTENTION = Tiles((SMALLEST_DOT,) * 2, 8)
 _ALSO_TIMED = (
     Tiles((128, 128, 32), 8, 3),
     Tiles((128, 64, 32), 4, 4),
@@ -16,7 +17,7 @@ _ALSO_TIMED = (
 
 
 @attrs.frozen
-class ProductTiles:
+class TileChoice:
     """If it `is_split`, several programs may share the depth of a tile."""
 
     candidates: tuple[Tiles, ...]
@@ -24,7 +25,7 @@ class ProductTiles:
     is_split: bool = False
 
 
-def product_tiles(target: Target, batch: int, rows: int, columns: int, depth: int) -> ProductTiles:
+def product_tiles(target: Target, batch: int, rows: int, columns: int, depth: int) -> TileChoice:
     is_split = depth >= 512 and batch * cdiv(rows, 64) * cdiv(columns, 64) <= target.multiprocessors // 2
     block_m, block_n = fitted_block(rows, SMALLEST_DOT, 128), least_padded(columns, (128, 64, 32, 16))
     block_k = fitted_block(depth, SMALLEST_DOT, 32)
@@ -41,7 +42,18 @@ def product_tiles(target: Target, batch: int, rows: int, columns: int, depth: in
         del shapes[0]
     stages = 3 if depth > 2 * block_k else 2
     tiles = [Tiles((m, n, block_k), 8 if m * n >= 128 * 64 else 4, stages) for m, n in shapes]
-    return ProductTiles((*tiles, SMALLEST_TILES), _ALSO_TIMED, is_split)
+    return TileChoice((*tiles, SMALLEST_TILES), _ALSO_TIMED, is_split)
+
+
+def attention_tiles(target: Target, batch: int, queries: int, keys: int) -> TileChoice:
+    fills_chip = batch * cdiv(queries, 128) >= target.multiprocessors
+    shapes = [(128, 32, 8)] if fills_chip else []
+    shapes += [(64, 32, 4), (64, 16, 4), (32, 32, 4), (16, 16, 4), (16, 16, 8)]
+    fitted = (
+        Tiles((fitted_block(queries, SMALLEST_DOT, m), fitted_block(keys, SMALLEST_DOT, n)), warps)
+        for m, n, warps in shapes
+    )
+    return TileChoice(tuple(dict.fromkeys(fitted)), also_timed=(Tiles((128, 64), 8), Tiles((64, 64), 4)))
 
 
 def least_padded(extent: int, blocks: tuple[int, ...]) -> int:

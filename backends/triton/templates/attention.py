@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from ....ir import prim
 from ....ir.core import Op, Value
 from ....ir.sizes import Expr, product
-from ....ir.types import HALVES, DType
-from ...runtime.kernel import Axis, Tiles, Work, cdiv, fitted_block, next_power_of_two
+from ....ir.types import DType
+from ...runtime.kernel import Axis, Work, next_power_of_two
+from ..schedule import tile_model, tile_rules
 from ..schedule.tile_rules import SMALLEST_DOT
-from ..target import Target
 from .dots import Dots
 from .emitter import Emitter, broadcast_index
 from .epilogue import finish
@@ -86,7 +86,6 @@ _AXES = (
     Axis("BLOCK_M", least=SMALLEST_DOT, most=512),
     Axis("BLOCK_N", is_looped=True, least=SMALLEST_DOT, most=512),
 )
-_ALSO_TIMED = Tiles((128, 64), 8), Tiles((64, 64), 4)
 
 
 @template(prim.attention)
@@ -136,9 +135,12 @@ def attention(code: Emitter, anchors: Sequence[Op]) -> Launch:
     )
     *batches, queries, _ = code.facts.shape(q)
     extents = product(batches), queries, code.facts.shape(k)[-2]
-    has_room = dots.unit in {dtype.name for dtype in HALVES} and code.options.uses("tile-model")
-    candidates = _candidates(code.target, *map(code.facts.typical, extents), has_room=has_room)
-    return Launch(_AXES, extents, candidates, _ALSO_TIMED, Work(dots.unit, 2 * (q.shape[-1] + width)))
+    work = Work(dots.unit, flops=2 * (q.shape[-1] + width))
+    if code.options.uses("tile-model"):
+        tiles = tile_model.attention_tiles(code.target, work, code.facts.cases(extents))
+    else:
+        tiles = tile_rules.attention_tiles(code.target, *map(code.facts.typical, extents))
+    return Launch(_AXES, extents, tiles.candidates, tiles.also_timed, work)
 
 
 def _padded(width: int) -> int:
@@ -158,17 +160,3 @@ def _may_skip(code: Emitter, op: Op) -> bool:
     tells_keys_apart = any(mask.rank and mask.shape[-1] != 1 for mask in masks)
     is_long = code.facts.typical(op["k"].shape[-2]) >= _FEWEST_KEYS_TO_SKIP
     return tells_keys_apart and is_long and code.options.uses("mask-skipping")
-
-
-def _candidates(target: Target, batch: int, queries: int, keys: int, *, has_room: bool) -> tuple[Tiles, ...]:
-    """16-bit operands leave room in the registers for twice the keys."""
-    fills_chip = batch * cdiv(queries, 128) >= target.multiprocessors
-    shapes = [(128, 32, 8), (64, 32, 4)] if fills_chip else [(64, 32, 4)]
-    if has_room:
-        shapes.insert(0, (64, 64, 4))
-    shapes += [(64, 16, 4), (32, 32, 4), (16, 16, 4), (16, 16, 8)]
-    fitted = (
-        Tiles((fitted_block(queries, SMALLEST_DOT, m), fitted_block(keys, SMALLEST_DOT, n)), warps)
-        for m, n, warps in shapes
-    )
-    return tuple(dict.fromkeys(fitted))

@@ -11,7 +11,7 @@ from ....ir.types import DType
 from ...runtime.kernel import LARGEST_SPLIT_TILE, Axis, Scratch, Tiles
 from ..schedule import tile_model, tile_rules
 from ..schedule.products import is_narrow, product_extents, product_work
-from ..schedule.tile_rules import SMALLEST_DOT, ProductTiles
+from ..schedule.tile_rules import SMALLEST_DOT, TileChoice
 from .arithmetic import cast_text, in_registers, type_text
 from .dots import Dots
 from .emitter import Emitter
@@ -64,7 +64,7 @@ _FIND_TAP = """
     tap_ok = tap < {taps}
 """
 _LEFT_BLOCK, _RIGHT_BLOCK = "[BLOCK_M, BLOCK_K]", "[BLOCK_K, BLOCK_N]"
-_WITHOUT_TENSOR_CORES = ProductTiles((Tiles((16, 16, 8)), Tiles((8, 8, 4))))
+_WITHOUT_TENSOR_CORES = TileChoice((Tiles((16, 16, 8)), Tiles((8, 8, 4))))
 
 
 @template(prim.matmul)
