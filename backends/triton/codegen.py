@@ -56,7 +56,7 @@ def _structure(region: Block) -> Hashable:
 def _generate(code: Emitter) -> KernelCall:
     region = code.region
     anchors = anchors_of(region)
-    title = _title(anchors or [op for op in region if op.results][-2:])
+    title = "_".join(dict.fromkeys(_step_names(code, anchors) or _step_names(code, region)[-2:])) or "cast"
     if anchors and anchors[-1].definition.family is Family.CONTRACTION:
         del anchors[:-1]  # the others are its prologue
     launch = templates()[anchors[0].definition if anchors else None](code, anchors)
@@ -87,13 +87,15 @@ def _generate(code: Emitter) -> KernelCall:
     return KernelCall(kernel, tuple(code.size_arguments), launch.extents, tuple(code.faults), launch.batch_width)
 
 
-def _title(ops: Iterable[Op]) -> str:
-    return "_".join(dict.fromkeys(op.name.removeprefix("prim.") for op in ops))
+def _step_names(code: Emitter, ops: Iterable[Op]) -> list[str]:
+    """At a half precision there are casts everywhere, and they say nothing."""
+    names = [op.name.removeprefix("prim.") for op in ops if op.results]
+    return [name for name in names if name != "cast" or code.options.half is None]
 
 
 def _comments(code: Emitter) -> list[str]:
     """The primitives that it computes, and the type of each tensor."""
-    steps = " ".join(op.name.removeprefix("prim.") for op in code.region if op.results)
+    steps = " ".join(_step_names(code, code.region)) or "cast"
     if code.options.is_plain:
         return [f"# {steps}"]
     inputs = [f"# in{at}: {value.type}" for at, value in enumerate(code.region.arguments)]

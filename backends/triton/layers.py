@@ -13,10 +13,10 @@ _PLAIN_NAME = re.compile(r"\w[\w.@/-]*", re.ASCII)
 
 def layers_of(op: Op) -> tuple[str, ...]:
     """An op that only moves data counts only if its kernel does nothing else."""
-    ops = [each for each in op.regions[0] if each.results] if op.definition is FUSION else [op]
-    working = [each for each in ops if each.definition.family not in _WITHOUT_WORK]
-    locations = dict.fromkeys(each.location for each in working or ops)
-    return tuple(_label(location) for location in locations if location is not None)
+    ops = list(op.regions[0]) if op.definition is FUSION else [op]
+    located = [(each.location, each.definition.family) for each in ops if each.location is not None]
+    working = [location for location, family in located if family not in _WITHOUT_WORK]
+    return tuple(map(_label, dict.fromkeys(working or (location for location, _ in located))))
 
 
 def _label(location: Location) -> str:

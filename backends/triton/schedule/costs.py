@@ -23,7 +23,7 @@ _LATENCY, _STEP_OVERHEAD = 600, 40
 _CACHE_BYTES, _SHARED_BYTES, _LANES = 48, 128, 128
 _INSTRUCTIONS_PER_TAP, _INSTRUCTIONS_PER_RESULT, _INSTRUCTIONS_PER_SCORE = 3, 6, 12
 _REGISTERS, _THREADS, _REGISTERS_BESIDE_TILES = 65536, 2048, 48
-_TALLEST_TILE, _SECTOR_BYTES = 128, 32
+_TALLEST_TILE, _SECTOR_BYTES, _WIDEST_LOAD = 128, 32, 16
 _CONFLICTS_PER_ELEMENT = 0.75  # of a float32 tile that is turned on its way to wgmma, as the simulator counts them
 _WARPGROUP_ROWS, _SHARE_WITHOUT_WARPGROUPS = 64, 0.6  # where there is wgmma, mma.sync gets this share of the peak
 
@@ -187,7 +187,9 @@ def _step_clocks(target: Target, work: Work, tiles: Tiles, fetched_bytes: float)
     written = m + n + 2 * _staged_taps(work, tiles.stages) * m
     sharing = (written + reread * unit.passes) * k * unit.itemsize / _SHARED_BYTES
     fetching = fetched_bytes / _CACHE_BYTES
-    filtering = work.taps * m * k * _INSTRUCTIONS_PER_TAP / _LANES
+    # A thread takes as long over a narrow load as over the widest.
+    filtered = max(m * k, 32 * tiles.warps * _WIDEST_LOAD // unit.itemsize)
+    filtering = work.taps * filtered * _INSTRUCTIONS_PER_TAP / _LANES
     return max(multiplying, sharing, fetching) + filtering + _STEP_OVERHEAD
 
 
@@ -205,7 +207,9 @@ def registers(work: Work, tiles: Tiles) -> int:
     if work.unit == "tf32x3":
         held += m * n + 2 * (m + n) * k
     if work.taps:
-        held += 6 * m * k + n * k
+        held += 6 * m * k
+    if work.taps and tiles.stages == 1:  # a pipeline would copy the right side straight to shared memory
+        held += n * k
     return held // (32 * tiles.warps) + _REGISTERS_BESIDE_TILES
 
 

@@ -74,15 +74,18 @@ def _choices(target: Target, work: Work, extents: Integers) -> Iterator[Tiles]:
     if work.taps:
         del widths[1:]  # a second tile would compute the prologue again
     for blocks in itertools.product(_blocks(rows, _MOST_ROWS), widths, _blocks(depth, deepest)):
-        steps = cdiv(depth, blocks[2])
-        fitting = (n for n in range(1, _MOST_STAGES + 1) if shared_bytes(work, blocks, n) <= target.shared_bytes)
-        most_stages = min(max(fitting, default=0), steps + 1 if work.taps <= _MOST_PIPELINED_TAPS else 1)
-        has_few_registers = registers(work, Tiles(blocks, warps=4)) <= _MOST_REGISTERS * 2 // 3
-        warps = 4 if has_few_registers else 8
-        if most_stages and registers(work, Tiles(blocks, warps)) <= _MOST_REGISTERS:
-            yield Tiles(blocks, warps, most_stages)
-            if work.taps and most_stages > 1:  # a pipeline costs a prologue much shared memory
-                yield Tiles(blocks, warps, stages=1)
+        for stages in _stages(target, work, blocks, cdiv(depth, blocks[2])):
+            has_few_registers = registers(work, Tiles(blocks, 4, stages)) <= _MOST_REGISTERS * 2 // 3
+            tiles = Tiles(blocks, 4 if has_few_registers else 8, stages)
+            if registers(work, tiles) <= _MOST_REGISTERS:
+                yield tiles
+
+
+def _stages(target: Target, work: Work, blocks: Integers, steps: int) -> list[int]:
+    """The longest pipeline that fits and has steps to fill it. A prologue may be better off with none."""
+    most = min(steps + 1, _MOST_STAGES) if work.taps <= _MOST_PIPELINED_TAPS else 1
+    fitting = [n for n in range(1, most + 1) if shared_bytes(work, blocks, n) <= target.shared_bytes]
+    return [n for n in reversed(fitting) if n == fitting[-1] or (work.taps and n == 1)]
 
 
 def _blocks(extent: int, most: int) -> list[int]:
