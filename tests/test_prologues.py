@@ -55,9 +55,9 @@ def test_nothing_is_computed_twice():
 
     for body in read_twice, before_a_window, separable(filters=300):
         assert not any(kernel.work.taps for kernel in plan_of(network(body, x=(1, 8, 9, 7))[0]).kernels)
-    program, _ = network(separable(filters=100), x=(32, 8, 56, 56))
+    program, _ = network(separable(filters=40), x=(32, 8, 56, 56))
     (fused,) = [kernel for kernel in plan_of(program, precision="fp16").kernels if kernel.work.taps]
-    assert fused.candidates[0].blocks[1] >= 100
+    assert fused.candidates[0].blocks[1] >= 40
 
 
 def test_a_fusion_that_would_leave_most_of_the_gpu_idle_is_left_out():

@@ -11,6 +11,7 @@ from recorded import FIXTURES, MODELS, read
 import irtool
 from irtool.backends.triton.backend import make_plan
 from irtool.backends.triton.codegen import generate
+from irtool.backends.triton.options import DEFAULTS
 from irtool.backends.triton.schedule.buffers import stored_results
 from irtool.backends.triton.target import H100
 from irtool.ir import parse
@@ -97,7 +98,7 @@ LARGE_GPT = Path(__file__).parent.parent / "tools/benchmarks/programs/gpt.pdmode
 def test_a_step_is_all_kernels_and_the_update_at_most_four_launches(path):
     run_passes(program := irtool.load(path), "kernels", verify=False)
     assert make_plan(program.copy(), H100).host_ops == []
-    calls = generate(program, "fp32", H100)
+    calls = generate(program, DEFAULTS, H100)
     updates = {op: call for op, call in calls.items() if op["batch"] is not None}
     assert {value.op for value in stored_results(program)} <= set(updates)
     assert set(stored_results(program).values()) == set(program.updates)

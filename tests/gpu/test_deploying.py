@@ -60,8 +60,9 @@ def test_a_folder_with_only_its_plan_needs_no_backend_named(folder, tmp_path):
     assert "ran on the GPU" in run(sys.executable, "-m", "irtool", "run", copy, *files)
 
 
-def test_the_stored_plan_still_runs_without_triton(without_triton, tmp_path):
-    run(*without_triton, *arguments(FIXTURES / "stored/2/compiled", tmp_path), GPUSIM_ARCH="80")
+@pytest.mark.parametrize("version", [2, 3])
+def test_the_stored_plan_still_runs_without_triton(without_triton, tmp_path, version):
+    run(*without_triton, *arguments(FIXTURES / f"stored/{version}/compiled", tmp_path), GPUSIM_ARCH="80")
     assert_close(read(tmp_path / "out.npz"), model_runs("segmenter")[0][1])
 
 

@@ -113,7 +113,8 @@ def _is_squeeze(kernel: Op, reader: Op, facts: SizeFacts) -> bool:
     is_small = weight.type.is_static and facts.typical(weight.numel) <= _LARGEST_GATE
     if not is_small or facts.typical(rows) > _MOST_GATE_ROWS:
         return False
-    return bool(weight.shape[0] < weight.shape[-1] == reader.result.shape[-1])
+    narrow, wide = facts.typical(weight.shape[0]), facts.typical(weight.shape[-1])
+    return narrow < wide and wide == reader.result.shape[-1]
 
 
 def _is_short_sum(kernel: Op, facts: SizeFacts) -> bool:
