@@ -50,8 +50,15 @@ def test_only_what_is_stored_is_rounded_and_sums_are_float32(precision):
     def rounded(x):
         return x.astype(HALVES[precision]).astype("float64")
 
+    def near_multiples(x, step):
+        """These round to multiples of `step`, whose sums are exact in any order, so no CPU tips a later rounding."""
+        return (np.round(x / step) * step * (1 + 2**-13)).astype("float32")
+
     program, feeds = network(lambda layers, x: layers.linear(pd.relu(layers.linear(x, 48) + 0.1), 20), x=(5, 600))
-    hidden = np.maximum(rounded(feeds["x"]) @ rounded(program.weights["w0"]) + np.float32(0.1), 0)
+    feeds["x"] = near_multiples(feeds["x"], 2**-5)
+    program.weights["w0"] = near_multiples(program.weights["w0"], 2**-10)
+    sums = rounded(feeds["x"]) @ rounded(program.weights["w0"])
+    hidden = np.maximum(sums.astype("float32") + np.float32(0.1), 0)
     expected = {"y": (rounded(hidden) @ rounded(program.weights["w1"])).astype("float32")}
     half = precision.replace("fp", "f")
     assert stored_dtypes(program, precision) == ([half, "f32"], {f"w0.folded.{half}": half, f"w1.folded.{half}": half})
