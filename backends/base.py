@@ -45,6 +45,10 @@ class Backend(Protocol):
     @property
     def description(self) -> str: ...
 
+    @property
+    def transport(self) -> str:
+        """torch.distributed's backend for its collectives."""
+
     def preparer(self) -> Callable[[Program], Runner]:
         """What makes the runners of one model, which share their turns. It may change the program that it is given."""
 

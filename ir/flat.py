@@ -41,6 +41,8 @@ def unflatten(flat: FlatBlock, values: list[Value] | None = None) -> Block:
     known.extend(block.arguments)
     for definition, given, regions, location, symbols, results in flat[1]:
         arguments = map_arguments(given, lambda leaf: known[leaf.place] if isinstance(leaf, _Use) else leaf)
+        if len(arguments) < len(definition.parameters):  # it was pickled before the op gained a parameter
+            arguments = definition.bind((), arguments)
         inner = [unflatten(region, known) for region in regions]
         block.insert(op := Op(definition, arguments, [type for type, _, _ in results], inner, location, symbols))
         for result, (_, contents, name) in zip(op.results, results):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from . import prim, sizes
 from .core import Value
+from .errors import IrtoolError
 from .opdef import composite, current_builder
 from .types import DType
 
@@ -24,6 +25,13 @@ def name_sizes(x: Value, *, axes: Sequence[int]) -> Value:
 def without_lod(x: Value) -> Value:
     """`x` itself. Were it divided into sequences, Paddle would do something else with it here."""
     return x
+
+
+@composite
+def join_ring(*, ring: int, size: int, place: int, endpoints: Sequence[str]) -> None:
+    """Says that the startup program's rank has this place in a ring. `endpoints` are all the members, or none."""
+    if place not in range(size) or len(endpoints) not in (0, size):
+        raise IrtoolError(f"ring {ring} cannot have {size} ranks, a place {place} and {len(endpoints)} endpoints")
 
 
 @composite

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 SEED = "@SEED@"
 # A replica's share of the batch, by which it scales its gradients.
 SHARE = "@SHARE@"
+# In the name of a variable in which a stage of Fleet's pipeline adds up the gradients of its micro-batches.
+MERGED = "@MERGED"
 _GRADIENT = "@GRAD"
 
 

@@ -2,7 +2,7 @@
 
 # ruff: noqa: F401 (importing a pass registers it)
 from ..ir import hooks
-from .distributed import data_parallel, dgc
+from .distributed import data_parallel, dgc, overlap
 from .failures import PassError
 from .manager import register_pass, run_passes
 from .optimise import attention, batch_norm, canonicalize, cleanup, decompose, folding, layout

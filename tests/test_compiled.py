@@ -86,7 +86,7 @@ def test_files_of_two_compilations_are_refused(folder, tmp_path, name):
 @pytest.mark.parametrize(
     ("damage", "complaint"),
     [
-        (lambda path: replace(path / "plan.json", '"version": 3', '"version": 4'), "version 4, and this irtool reads"),
+        (lambda path: replace(path / "plan.json", '"version": 4', '"version": 5'), "version 5, and this irtool reads"),
         (lambda path: (path / "plan.json").write_text('{"format": "irt'), "not JSON"),
         (lambda path: (path / "plan.json").write_text(json.dumps([])), "not the plan of a compiled folder"),
         (lambda path: (path / "plan.json").unlink(), "not a compiled folder"),

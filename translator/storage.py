@@ -21,10 +21,12 @@ _LOOKS_LIKE_JSON = re.compile(rb'(?:\xef\xbb\xbf)?\s*{\s*"')
 _UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 
 
-def read_model(path: Path, params: Path | None, lod_levels: Mapping[str, int] | None = None) -> Program:
+def read_model(
+    path: Path, params: Path | None, lod_levels: Mapping[str, int] | None = None, micro_batches: int = 1
+) -> Program:
     with explaining_os_errors():
         stamp = stamp_of(path)
-        program = _read_any(path, params, lod_levels)
+        program = _read_any(path, params, lod_levels, micro_batches)
         if path.is_file() and stamp_of(path) != stamp:  # its weights may be those of its successor
             raise IrtoolError("the file was replaced while irtool read it; load it again", path)
     for op in program.body.walk():
@@ -43,16 +45,18 @@ def format_of(path: Path, data: bytes) -> str:
     return "json" if suffix_of(path) == ".json" or _LOOKS_LIKE_JSON.match(data) else "pdmodel"
 
 
-def _read_any(path: Path, params: Path | None, lod_levels: Mapping[str, int] | None) -> Program:
+def _read_any(path: Path, params: Path | None, lod_levels: Mapping[str, int] | None, micro_batches: int) -> Program:
     data = read_limited(path)
     format = format_of(path, data)
+    if micro_batches < 1 or (micro_batches > 1 and format != "pdmodel"):
+        raise IrtoolError(f"it cannot take {micro_batches} micro-batches; only a .pdmodel takes more than one", path)
     if format == "ir":
         return _read_ir(path, data, params)
     if format == "json":
         from .pir.reader import load_pir
 
         return load_pir(path, data, params)
-    return load_legacy(path, data, params, lod_levels)
+    return load_legacy(path, data, params, lod_levels, micro_batches)
 
 
 def weights_path(path: Path) -> Path:

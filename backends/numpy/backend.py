@@ -12,6 +12,7 @@ from .executor import NumpyExecutor
 
 class NumpyBackend:
     description = "the CPU, with NumPy"
+    transport = "gloo"
 
     def __init__(self, passes: str = "optimize") -> None:
         self.store: dict[str, Array] = {}

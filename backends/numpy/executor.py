@@ -13,12 +13,14 @@ import numpy as np
 from ...ir import prim
 from ...ir.builtin import FUSION, PARAMETER
 from ...ir.core import Block, Op, Value
+from ...ir.errors import IrtoolError
 from ...ir.opdef import Family, as_tuple
 from ...ir.program import Program
 from ...ir.types import Array
+from ..arrivals import arrivals
 from ..base import Store, check_requirement, input_requirements
 from ..lifetimes import Lifetimes
-from ..runtime.collectives import world
+from ..runtime.collectives import Collective, Transfer, world
 from ..runtime.dlpack import on_host
 from .claims import CLAIMS
 from .fast_paths import FAST_PATHS
@@ -38,6 +40,8 @@ class NumpyExecutor(Walker):
         self._locks: dict[int, threading.Lock] = {}  # by process, since a fork may copy one that is held
         self._overwritten = _overwritable(program.body)
         self._in_place = _rows_put_in_place(program)
+        self._arrivals = arrivals(program.body)
+        self._transfers: dict[Op, Transfer] = {}
         self._weights = {name: program.weights.checked(name, type) for name, type in fixed.items()}
 
     def turn(self, stream: int | None) -> threading.Lock:
@@ -50,8 +54,11 @@ class NumpyExecutor(Walker):
         for op in self._requirements:
             check_requirement(op, symbols)
         self.symbols = dict(symbols)
-        # A result may be a view of an input or a weight, and the caller is free to write to it.
-        results = [np.array(result, order="C") for result in self.walk(feeds)]
+        try:
+            # A result may be a view of an input or a weight, and the caller is free to write to it.
+            results = [np.array(result, order="C") for result in self.walk(feeds)]
+        finally:
+            self._transfers.clear()  # those of a failed run would keep their connections open
         for name, array in self.updates.items():
             is_own = array.flags.owndata and not any(array is feed for feed in feeds)
             self._store[name] = array if is_own else np.array(array, order="C")
@@ -62,7 +69,7 @@ class NumpyExecutor(Walker):
         if op.definition is PARAMETER:
             return [(self._weights if op["name"] in self._weights else self._store)[op["name"]]]
         if op.definition.family is Family.COLLECTIVE:
-            return world().run(op, as_tuple(arguments[op.definition.parameters[0]]))
+            return self._start_collective(op, arguments)
         if op.definition is FUSION:
             return self.run_block(op.regions[0], arguments["inputs"])
         kernel = CLAIMS.implementations.get(op.definition) or FAST_PATHS.get(op.definition)
@@ -71,6 +78,21 @@ class NumpyExecutor(Walker):
         if op in self._overwritten:
             kernel = functools.partial(KERNELS[op.definition], out=arguments[self._overwritten[op]])
         return evaluate(op.definition, arguments, [result.dtype for result in op.results], kernel)
+
+    def _start_collective(self, op: Op, arguments: dict[str, Any]) -> Sequence[Array]:
+        if op.definition is prim.receive:
+            arrays: Sequence[Array] = [np.empty(arguments["shape"], op.result.dtype.value)]
+        else:
+            arrays = as_tuple(arguments[op.definition.parameters[0]])
+        results, self._transfers[op] = world().start_on_host(Collective.of(op), arrays)
+        return results
+
+    def prepare_for(self, op: Op) -> None:
+        for collective in self._arrivals.get(op, ()):
+            try:
+                self._transfers.pop(collective).wait()
+            except IrtoolError as error:
+                raise error.at(collective.where) from error.__cause__
 
 
 def _rows_put_in_place(program: Program) -> set[Op]:

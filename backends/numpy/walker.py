@@ -29,6 +29,10 @@ class Walker(abc.ABC):
     @abc.abstractmethod
     def execute(self, op: Op, arguments: dict[str, Any]) -> Sequence[Array]: ...
 
+    @abc.abstractmethod
+    def prepare_for(self, op: Op) -> None:
+        """Called before each op, the one that ends a block included."""
+
     def size(self, size: Size) -> int:
         return sizes.evaluate(size, self.symbols)
 
@@ -45,6 +49,7 @@ class Walker(abc.ABC):
         if block not in self._steps:
             self._steps[block] = _with_last_uses(block)
         for op, finished in self._steps[block]:
+            self.prepare_for(op)
             try:
                 results = self._step(op)
             except IrtoolError as error:
@@ -54,6 +59,7 @@ class Walker(abc.ABC):
             values.update(zip(op.results, results))
             for value in finished:
                 del values[value]
+        self.prepare_for(block.terminator)
         return [values[value] for value in block.outputs]
 
     def _step(self, op: Op) -> Sequence[Array]:

@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from ...ir import IrtoolError, Program, pd
-from ...ir.builtin import SET_PARAMETER
+from ...ir.builtin import PARAMETER, SET_PARAMETER
 from ...ir.rebuild import rebuild
 from ...ir.types import Array
 from ...passes import run_passes
 from ...passes.distributed.dgc import lower_dgc, phase_of
+from ...passes.distributed.dgc_exchange import drop_second_exchanges
 from ..base import Store
 from ..numpy.executor import NumpyExecutor
 from ..runtime.collectives import world
@@ -16,12 +19,18 @@ from ..runtime.collectives import world
 class DgcClock:
     def __init__(self, program: Program) -> None:
         self._ops = [op for op in program.body.walk() if op.definition is pd.dgc]
+        if self._ops:
+            drop_second_exchanges(rebuild(program), world().size)  # to refuse an unknown form before any step
         self._now: dict[str, Array] = {}
         self._next: dict[str, Array] = {}
         self._steps: list[float] = []
         self._counting = _counting_part(program) if self._ops else Program.build({}, dict)
 
     def start(self, store: Store) -> None:
+        for op in self._ops:  # older programs leave the number of ranks to the executor
+            variable = op["nranks"].made_by(PARAMETER)
+            if variable and store[variable["name"]].item() == -1:
+                store[variable["name"]] = np.full_like(store[variable["name"]], world().size)
         self._now = {name: store[name].copy() for name in self._counting.parameters}
         self.phases({})
 

@@ -1,4 +1,4 @@
-"""How a trainer's work is divided among ranks: not at all, into replicas, or into shards."""
+"""How a trainer's work is divided among ranks: not at all, into replicas, into shards, or by a program for each."""
 
 import re
 import weakref
@@ -9,20 +9,21 @@ import numpy as np
 
 from ...ir import IrtoolError, Program, pd
 from ...ir.arrays import widened
-from ...ir.mesh import DistAttr, Mesh
+from ...ir.mesh import Mesh
 from ...ir.names import SHARE
-from ...ir.opdef import Family
-from ...ir.rebuild import pin, rebuild
+from ...ir.rebuild import bind_inputs, pin, rebuild
 from ...ir.types import FLOATS, Array
-from ...passes import run_passes
 from ...passes.distributed.data_parallel import data_parallel, rank_local_values
-from ...passes.distributed.sharding import partition, propagate
+from ...passes.distributed.overlap import overlap_collectives
+from ...passes.distributed.sharding import ShardingPlan
 from ...passes.training.lazy_init import Window
 from ..base import Store
 from ..model import checked_feeds
 from ..runtime.collectives import world
 from .dgc_clock import DgcClock
-from .parts import check_mappings, replicated, resharded, shape_of, whole
+from .meetings import agree
+from .parts import replicated, resharded, shape_of, whole
+from .timetables import check_timetables, timetable
 
 Arrays = Mapping[str, Array]
 _OF_RANK = re.compile(r"(.+)@RANK(\d+)")
@@ -35,19 +36,16 @@ class Sharding(Protocol):
     def dims_mapping(self) -> Mapping[str, Sequence[int]]: ...
 
 
-def choose_layout(program: Program, sharding: Sharding | None) -> "Alone":
-    ops = list(program.body.walk())
-    talks = [op for op in ops if op.definition.family is Family.COLLECTIVE or op.definition is pd.dgc]
+def choose_layout(program: Program, sharding: Sharding | None, own_program: bool, own_batches: bool) -> "Alone":
     if sharding is not None:
-        if talks:
-            raise IrtoolError("a program that already communicates cannot be sharded", talks[0].where)
+        if own_program or own_batches:
+            raise IrtoolError("under a sharding spec, every rank takes the same program and whole batches")
         return Shards(program, sharding)
-    for op in talks:
-        try:
-            world().members(op.arguments.get("groups", ()))
-        except IrtoolError as error:
-            raise error.at(op.where) from None
-    return Replicas(program) if world().size > 1 else Alone(program)
+    if world().size == 1:
+        return Alone(program)
+    if own_program:
+        return OwnPrograms(program)
+    return ReplicasWithOwnBatches(program) if own_batches else Replicas(program)
 
 
 def without_rank(name: str) -> str:
@@ -93,6 +91,9 @@ class Alone:
         """The inputs that the program, as it was written, is run on."""
         return [inputs]
 
+    def match(self, inputs: Arrays) -> None:
+        """Refuse, on every rank, inputs for which the ranks' collectives would not match."""
+
     def own_program(self, program: Program, inputs: Arrays) -> Program:
         return self._clock.lowered(program)
 
@@ -128,7 +129,9 @@ class Replicas(Alone):
     def own_program(self, program: Program, inputs: Arrays) -> Program:
         local = rank_local_values(replica := self._replica(program))
         self._local_outputs[program] = [name for name, value in replica.outputs.items() if value in local]
-        return self._clock.lowered(replica)
+        replica = self._clock.lowered(replica)
+        overlap_collectives(replica)
+        return replica
 
     def shares(self, inputs: Arrays) -> list[Arrays]:
         ranks, lengths = world().size, {name: len(x) for name, x in inputs.items() if x.ndim}
@@ -141,11 +144,15 @@ class Replicas(Alone):
         return [{name: parts[name][rank] for name in inputs} for rank in range(ranks)]
 
     def own_inputs(self, program: Program, inputs: Arrays, store: Store) -> Arrays:
-        own = self.shares(inputs)[world().rank]
-        part = next((len(own[name]) / len(x) for name, x in inputs.items() if x.ndim), 1 / world().size)
+        own, part = self._share_of(inputs)
         if self._share != part:
             self._share, store[SHARE] = part, np.array(part)
         return own
+
+    def _share_of(self, inputs: Arrays) -> tuple[Arrays, float]:
+        """This rank's rows, and their part of the batch."""
+        own = self.shares(inputs)[world().rank]
+        return own, next((len(own[name]) / len(x) for name, x in inputs.items() if x.ndim), 1 / world().size)
 
     def finish(self, program: Program, results: dict[str, Array]) -> dict[str, Array]:
         """One float, such as a loss, is averaged. Anything else that differs is joined along its first axis."""
@@ -161,59 +168,83 @@ class Replicas(Alone):
         return super().finish(program, results)
 
 
+class ReplicasWithOwnBatches(Replicas):
+    def shares(self, inputs: Arrays) -> list[Arrays]:
+        return [inputs]
+
+    def _share_of(self, inputs: Arrays) -> tuple[Arrays, float]:
+        rows = world().gather_objects(next((len(x) for x in inputs.values() if x.ndim), 1))
+        return inputs, rows[world().rank] / max(sum(rows), 1)
+
+
+class OwnPrograms(Alone):
+    """Each rank runs a program of its own on inputs of its own, and nothing is split or joined."""
+
+    def __init__(self, program: Program) -> None:
+        super().__init__(program)
+        self._completed = self._complete(program)
+        self._depends_on_inputs = False
+        self._matched: set[Hashable] = set()
+
+    def _complete(self, program: Program) -> Program:
+        """A program with DGC but no all-reduce leaves both the scaling and the dense gradients to its executor."""
+        if any(op.definition is pd.dgc for op in program.body):
+            data_parallel(program := rebuild(program), ranks=world().size)
+        return program
+
+    def start(self, store: Store) -> None:
+        super().start(store)
+        store[SHARE] = np.array(1 / world().size)
+        timetables = agree(timetable(self._completed, {}))
+        check_timetables(timetables)
+        self._depends_on_inputs = any(None in call.counts for calls in timetables for call in calls)
+
+    def own_program(self, program: Program, inputs: Arrays) -> Program:
+        program = rebuild(super().own_program(self._complete(program), inputs))
+        overlap_collectives(program)
+        return program
+
+    def match(self, inputs: Arrays) -> None:
+        if not self._depends_on_inputs:
+            return
+        shapes = {name: np.shape(inputs[name]) for name in self._completed.inputs if name in inputs}
+        symbols = bind_inputs(self._completed, shapes)
+        key = tuple(world().gather_objects(tuple(symbols.items())))
+        if key not in self._matched:
+            check_timetables(world().gather_objects(timetable(self._completed, symbols)))
+            self._matched.add(key)
+
+
 class Shards(Alone):
     is_whole = False
 
     def __init__(self, program: Program, sharding: Sharding) -> None:
+        self._plan = ShardingPlan(program, sharding.mesh, sharding.dims_mapping)
         super().__init__(program)
-        variables = program.parameters | program.updates
-        check_mappings(
-            sharding.dims_mapping, {name: value.shape for name, value in (variables | program.inputs).items()}
-        )
-        self._mesh, self._given = sharding.mesh, dict(sharding.dims_mapping)
-        if sorted(self._mesh.ranks) != list(range(world().size)):
+        if sorted(sharding.mesh.ranks) != list(range(world().size)):
             raise IrtoolError(
-                f"the mesh has the ranks {list(self._mesh.ranks)}, but the program runs on {world().size}"
+                f"the mesh has the ranks {list(sharding.mesh.ranks)}, but the program runs on {world().size}"
             )
-        run_passes(plain := rebuild(program), "decompose,cse", verify=False)
-        found = propagate(plain, self._mesh, {name: self._given[name] for name in self._given if name in variables})
-        inferred = {name: found[value] for name, value in (plain.updates | plain.parameters).items()}
-        self._stored = {
-            name: self._given.get(name, inferred.get(name, [-1] * value.rank)) for name, value in variables.items()
-        }
-        self._shapes = {name: shape_of(value.type) for name, value in variables.items()}
-        used = {axis for mapping in self._given.values() for axis in mapping}
-        self._batch_axis = next((axis for axis in range(len(self._mesh.shape)) if axis not in used), -1)
-
-    def _attr(self, name: str, rank: int) -> DistAttr:
-        """An input that the spec leaves out is split along its first axis, over a mesh axis that nothing else uses."""
-        default = [self._batch_axis, *[-1] * (rank - 1)][:rank]
-        return DistAttr(self._mesh, self._stored.get(name, self._given.get(name, default)))
+        self._shapes = {name: shape_of(value.type) for name, value in (program.parameters | program.updates).items()}
 
     def part(self, name: str, shape: tuple[int, ...]) -> Window:
-        is_split = any(axis != -1 for axis in self._stored.get(name, ()))
-        return self._attr(name, len(shape)).window(shape, world().rank) if is_split else whole(name, shape)
+        is_split = any(axis != -1 for axis in self._plan.stored.get(name, ()))
+        return self._plan.attr(name, len(shape)).window(shape, world().rank) if is_split else whole(name, shape)
 
     def cut(self, name: str, array: Array) -> Array:
-        attr = self._attr(name, array.ndim)
+        attr = self._plan.attr(name, array.ndim)
         return resharded(array, array.shape, replicated(attr, array.shape), attr, world().rank)
 
     def joined(self, name: str, part: Array) -> Array:
-        attr, shape = self._attr(name, part.ndim), self._shapes[name]
+        attr, shape = self._plan.attr(name, part.ndim), self._shapes[name]
         return resharded(part, shape, attr, replicated(attr, shape), world().rank)
 
     def variant(self, inputs: Arrays, assigned: Arrays) -> Hashable:
         return frozenset((name, array.shape) for name, array in inputs.items())
 
     def own_program(self, program: Program, inputs: Arrays) -> Program:
-        program = pin(program, {name: array.shape for name, array in checked_feeds(program, inputs).items()})
-        run_passes(program, "dce,decompose,fold-shapes,canonicalize,cse,dce", verify=False)
-        split = {name: self._attr(name, value.rank).dims_mapping for name, value in program.inputs.items()}
-        own = partition(
-            program, self._mesh, propagate(program, self._mesh, self._stored | split), self._stored, world().rank
-        )
-        run_passes(own, "canonicalize,bucket-all-reduces", verify=False)
-        return own
+        shapes = {name: array.shape for name, array in checked_feeds(program, inputs).items()}
+        return self._plan.program_of(pin(program, shapes), world().rank)
 
     def own_inputs(self, program: Program, inputs: Arrays, store: Store) -> Arrays:
         return {name: self.cut(name, array) for name, array in checked_feeds(program, inputs).items()}

@@ -1,17 +1,18 @@
-"""Lets the ranks agree between steps on whether to go on, even when one of them has failed inside a step."""
+"""Lets the ranks agree on whether to go on, even when one of them has failed inside a step."""
 
-import gc
-from typing import TypeVar
+import contextlib
+from collections.abc import Iterator
+from typing import Any, TypeVar
 
 from ...ir import IrtoolError
-from ..runtime.collectives import world
+from ...ir.blame import describe
+from ..runtime.collectives import LOST, world
 
 T = TypeVar("T")
-_LOST = "another rank has stopped"
 
 
 def is_about_another_rank(fault: str) -> bool:
-    return _LOST in fault
+    return LOST in fault
 
 
 class Meetings:
@@ -26,18 +27,53 @@ class Meetings:
             return [own]
         gathered = [own] * world().size
         try:
-            with world()._explaining_failures():
-                world().torch.distributed.all_gather_object(gathered, own)
+            distributed = world().torch.distributed
+            with world().explaining_failures("gather the ranks' reports"):
+                distributed.all_gather_object(gathered, own)
         except IrtoolError as error:
             self.loss = str(error)
             return [own]
         return gathered
 
 
-def abandon_step() -> None:
-    """Hang up on the ranks that wait for this one in a collective. The next collective connects them anew."""
-    groups = world()._groups
-    if groups:
-        while groups:
-            world().torch.distributed.destroy_process_group(groups.popitem()[1])
-        gc.collect()  # a group's sockets close with the last reference to it, which a traceback may hold
+class _Refusal(IrtoolError):
+    """A fault that every rank knows of, or that can no longer be told to them."""
+
+
+def agree(own: T) -> list[T]:
+    """What each rank gives. If one has failed inside `refusing_together` instead, all raise its fault."""
+    meetings = Meetings()
+    reports = meetings.hold((None, own))
+    _raise_first_fault(reports)
+    if meetings.loss:
+        raise _Refusal(meetings.loss)
+    return [given for _, given in reports]
+
+
+@contextlib.contextmanager
+def refusing_together(is_needed: bool = True) -> Iterator[None]:
+    """A rank that fails in here goes to the meeting that the others hold next, so that none is left waiting."""
+    if not is_needed or world().size == 1:
+        yield
+        return
+    try:
+        yield
+    except _Refusal:
+        raise
+    except Exception as error:
+        fault = str(error) if isinstance(error, IrtoolError) else describe(error)
+        world().disconnect()
+        reports = Meetings().hold((fault, None))
+        if isinstance(error, IrtoolError):
+            _raise_first_fault(reports)
+        raise
+    agree(None)
+
+
+def _raise_first_fault(reports: list[tuple[Any, Any]]) -> None:
+    faults = [(rank, fault) for rank, (fault, _) in enumerate(reports) if fault]
+    if faults:
+        world().disconnect()
+        rank, fault = min(faults, key=lambda each: is_about_another_rank(each[1]))
+        is_shared = all(each == fault for each, _ in reports)
+        raise _Refusal(fault, None if is_shared else f"rank {rank}")

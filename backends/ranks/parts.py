@@ -1,10 +1,10 @@
 """The part of a tensor that one rank holds."""
 
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Sequence
 
 import numpy as np
 
-from ...ir import DType, IrtoolError, Program, TensorType, prim
+from ...ir import DType, Program, TensorType, prim
 from ...ir.mesh import DistAttr
 from ...ir.types import Array
 from ...passes.distributed.sharding import reshard
@@ -30,11 +30,3 @@ def resharded(local: Array, shape: tuple[int, ...], old: DistAttr, new: DistAttr
     type = TensorType(DType(local.dtype.name), local.shape)
     program = Program.build({"x": type}, lambda x: {"y": reshard(x, shape, old, new, rank)})
     return NumpyExecutor(program).run([np.asarray(local, type.dtype.value)], {})[0]
-
-
-def check_mappings(dims_mapping: Mapping[str, Sequence[int]], shapes: Mapping[str, Sized]) -> None:
-    for name, mapping in dims_mapping.items():
-        if name not in shapes:
-            raise IrtoolError(f"the sharding names '{name}', which is no variable of the program")
-        if len(mapping) != len(shapes[name]):
-            raise IrtoolError(f"the mapping {list(mapping)} does not fit '{name}', which has {len(shapes[name])} axes")

@@ -39,6 +39,7 @@ class Function(Protocol):
 
 class Device(abc.ABC):
     description: str
+    transport: str  # torch.distributed's backend for its memory
 
     def __init__(self) -> None:
         self._process = os.getpid()
@@ -115,8 +116,16 @@ class Queue(abc.ABC):
         """A function that does again what `work` asks of its sink. Nothing is done yet."""
 
     @abc.abstractmethod
-    def lent_to(self, torch: Any, spans: Sequence[tuple[int, int]]) -> AbstractContextManager[list[Any]]:
-        """Each address and length as a torch tensor of bytes. What torch does to them comes in order with the rest."""
+    def shared_with(self, torch: Any) -> AbstractContextManager[object]:
+        """A context in which what torch does comes in order with the rest of the work."""
+
+    @abc.abstractmethod
+    def lend(self, torch: Any, address: int, nbytes: int) -> Any:
+        """Memory as a torch tensor of bytes."""
+
+    @abc.abstractmethod
+    def take_back(self, address: int, tensor: Any) -> None:
+        """Once torch has written to a tensor that was lent to it."""
 
 
 class NoGpu(IrtoolError):

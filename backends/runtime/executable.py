@@ -10,9 +10,9 @@ from ...ir.core import leaves, map_arguments
 from ...ir.errors import IrtoolError, unmet_requirement
 from ...ir.opdef import OpDef, definition_named
 from ...ir.types import Array, DType, TensorType
-from .collectives import world
 from .device import Function, Placed, Queue, Sink
 from .dlpack import Borrowed, Feed
+from .exchanges import Exchanges
 from .graphs import Graphs
 from .kernel import Integers
 from .memory import Allocation, DeviceStore
@@ -48,6 +48,7 @@ class Executable:
         weights = [(name, tensor) for name, tensor in plan.parameters if name not in store]
         self._upload_weights(weights, read_weight)
         self._setup, self._main = generate_wrapper(plan, functions, {tensor.span.buffer for _, tensor in weights})
+        self._exchanges = Exchanges(queue)
         self._tables: dict[int, Integers] = {}
         self._ended_cleanly = False
 
@@ -97,7 +98,10 @@ class Executable:
 
     def run_steps(self) -> None:
         """What lies between the copies of the inputs and of the outputs."""
-        self._main(self, self._space.registers, self._space.addresses)
+        try:
+            self._main(self, self._space.registers, self._space.addresses)
+        finally:
+            self._exchanges.forget()
 
     def _start(self) -> None:
         space = self._space
@@ -182,16 +186,8 @@ class Executable:
             self._space.registers[register.index] = results[result].shape[axis]
 
     def exchange(self, step: Exchange) -> None:
-        spans = [(self._space.address(span), self._space.value(span.nbytes)) for span in (step.source, step.target)]
-        (source, nbytes), (target, _) = spans
-        try:
-            if len(world().members(step.collective.groups)) == 1 or not nbytes:
-                self.queue.copy(target, source, 0 if target == source else nbytes)
-                return
-            torch = world().torch
-            with self.queue.lent_to(torch, list(dict.fromkeys(spans))) as tensors:
-                typed = [tensor.view(getattr(torch, step.dtype.value)) for tensor in tensors]
-                world().exchange(step.collective, typed[0], typed[-1])
-        except IrtoolError as error:
-            error.at(step.where)
-            raise
+        source, target = ((self._space.address(x), self._space.value(x.nbytes)) for x in (step.source, step.target))
+        self._exchanges.start(step, source, target)
+
+    def finish_exchange(self, ticket: int) -> None:
+        self._exchanges.finish(ticket)

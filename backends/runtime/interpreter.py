@@ -3,7 +3,8 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from .workers import Worker
 
 class Interpreter(Device):
     """With `gpu_tiles` it uses the block sizes that a GPU would, which is far slower and meant for tests."""
+
+    transport = "gloo"
 
     description = "the CPU, in Triton's interpreter"
 
@@ -121,9 +124,11 @@ class _Queue(Queue):
     def record(self, work: Callable[[Sink], None]) -> Callable[[], None]:
         return functools.partial(work, self)
 
-    @contextlib.contextmanager
-    def lent_to(self, torch: Any, spans: Sequence[tuple[int, int]]) -> Iterator[list[Any]]:
-        arrays = self.download([Placed(address, DType.u8, (nbytes,)) for address, nbytes in spans])
-        yield list(map(torch.from_numpy, arrays))
-        for (address, _), array in zip(spans, arrays):
-            self.upload(address, array)
+    def shared_with(self, torch: Any) -> AbstractContextManager[object]:
+        return contextlib.nullcontext()
+
+    def lend(self, torch: Any, address: int, nbytes: int) -> Any:
+        return torch.from_numpy(*self.download([Placed(address, DType.u8, (nbytes,))]))
+
+    def take_back(self, address: int, tensor: Any) -> None:
+        self.upload(address, tensor.numpy())

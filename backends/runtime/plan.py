@@ -151,13 +151,22 @@ class HostOp:
 
 @attrs.frozen
 class Exchange:
-    """A collective. All but a gather work in place, and have one span as both `source` and `target`."""
+    """A collective. One that works in place has one span as both `source` and `target`.
+
+    With a `ticket` it only starts, and goes on beside the steps that follow until the `Await` of that ticket.
+    """
 
     collective: Collective
     dtype: DType
     source: Span
     target: Span
     where: str
+    ticket: int | None = None
+
+
+@attrs.frozen
+class Await:
+    ticket: int
 
 
 @attrs.frozen
@@ -210,7 +219,7 @@ class Scan:
 
 
 Preparation: TypeAlias = Compute | Require | Limit | Reserve | Table
-Step: TypeAlias = Preparation | Swap | Run | ReadSizes | HostOp | Exchange | If | While | Scan
+Step: TypeAlias = Preparation | Swap | Run | ReadSizes | HostOp | Exchange | Await | If | While | Scan
 Steps: TypeAlias = tuple[Step, ...]
 
 

@@ -11,6 +11,7 @@ from .device import Function
 from .plan import (
     INDEX_LIMIT,
     OPERATORS,
+    Await,
     Compute,
     Copy,
     Exchange,
@@ -97,6 +98,8 @@ class _Writer:
                 return f"call.run_host_op({self._named(step)})"
             case Exchange():
                 return f"call.exchange({self._named(step)})"
+            case Await():
+                return f"call.finish_exchange({step.ticket:d})"
             case If():
                 then, otherwise = self.block(step.then), self.block(step.otherwise)
                 return f"({then} if call.holds({self._named(step)}) else {otherwise})(call, n, at)"

@@ -81,7 +81,7 @@ class TritonBackend:
         autotune: bool = False,
         store: DeviceStore | None = None,
     ) -> None:
-        self.device, self.description = device, device.description
+        self.device, self.description, self.transport = device, device.description, device.transport
         self.store = DeviceStore(device) if store is None else store
         self._options, self._edited, self._autotune = options, edited, autotune
         self._target = self._scheduled_for = target_of(device)

@@ -10,6 +10,7 @@ from ...ir.opdef import Family
 from ...ir.program import Program
 from ...ir.types import DType, TensorType
 from ..manager import register_pass
+from .dgc_exchange import check_gradients_are_reduced
 
 
 @register_pass("data-parallel")
@@ -23,7 +24,8 @@ def data_parallel(program: Program, *, ranks: int = 2, rank: int = 0, bucket_byt
     if SHARE in program.parameters:
         return
     _draw_own_numbers(program, rank)
-    if any(op.definition is prim.all_reduce for op in program.body.walk()):
+    if reductions := [op for op in program.body.walk() if op.definition is prim.all_reduce]:
+        check_gradients_are_reduced(program, reductions)
         return
     with program.builder(before=program.body.first):
         share = parameter(SHARE, TensorType(DType.f64, ()))
@@ -58,7 +60,7 @@ def _draw_own_numbers(program: Program, rank: int) -> None:
 
 @register_pass("bucket-all-reduces")
 def bucket_all_reduces(program: Program, *, bucket_bytes: int = 25 << 20) -> None:
-    """Delay each all-reduce until a result is needed or a bucket is full, and send those that wait together."""
+    """Send all-reduces together, in the place of the last, until a result is needed or a bucket is full."""
     waiting: list[Op] = []
     results: set[Value] = set()
     total = 0
@@ -68,7 +70,7 @@ def bucket_all_reduces(program: Program, *, bucket_bytes: int = 25 << 20) -> Non
         joins = is_static and waiting and _kind(op) == _kind(waiting[0]) and total + nbytes <= bucket_bytes
         is_ordered = op.definition.family is Family.COLLECTIVE or op.regions or op is program.body.terminator
         if waiting and (not results.isdisjoint(op.reads()) or (is_ordered and not joins)):
-            _merge(program, waiting, op)
+            _merge(program, waiting)
             waiting, results, total = [], set(), 0
         if is_static:
             waiting.append(op)
@@ -77,15 +79,12 @@ def bucket_all_reduces(program: Program, *, bucket_bytes: int = 25 << 20) -> Non
 
 
 def _kind(op: Op) -> object:
-    return op["combine"], op["groups"], op.operands[0].dtype
+    return op["combine"], op["groups"], op["ring"], op.operands[0].dtype
 
 
-def _merge(program: Program, ops: list[Op], before: Op) -> None:
-    with program.builder(before=before) as builder:
-        builder.location = ops[-1].location
-        merged = prim.all_reduce(
-            [x for op in ops for x in op.operands], combine=ops[0]["combine"], groups=ops[0]["groups"]
-        )
+def _merge(program: Program, ops: list[Op]) -> None:
+    with program.builder(before=ops[-1]):
+        merged = prim.all_reduce(**ops[0].arguments | {"xs": [x for op in ops for x in op.operands]})
     for old, new in zip([result for op in ops for result in op.results], merged):
         new.name = old.name
         old.replace_with(new)
@@ -97,7 +96,10 @@ def rank_local_values(program: Program) -> set[Value]:
     """The values that differ from replica to replica: they follow from the inputs, and not by way of a collective."""
     local = set(program.body.arguments)
     for op in program.body:
-        if op.definition.family is not Family.COLLECTIVE and not local.isdisjoint(op.reads()):
+        is_among_all = op.definition.family is Family.COLLECTIVE and op["ring"] == 0
+        if op.definition in (prim.receive, prim.all_to_all):
+            local.update(op.results)
+        elif not is_among_all and not local.isdisjoint(op.reads()):
             own = {pd.dgc: op.results[:3], pd.dgc_momentum: op.results[1:2]}
             local.update(own.get(op.definition, op.results))
     return local

@@ -14,6 +14,7 @@ from ...ir.rebuild import rebuild_in_place
 from ...ir.types import DType, TensorType
 from ..manager import register_pass
 from ..rewrite import erase_unused
+from .dgc_exchange import drop_second_exchanges
 
 _COUNTER, _RANKS = "__g_dgc_counter__", "__g_nranks__"
 _NUMBER = TensorType(DType.f32, (1,))
@@ -30,8 +31,9 @@ def phase_of(op: Op, step: float) -> int:
 def lower_dgc(program: Program, *, ranks: int = 2) -> None:
     """Replace each dgc op with its update, selection, encoding, exchange and decoding, for this many ranks.
 
-    Each phase of the ramp is a branch, unless the step is a constant.
+    Each phase of the ramp is a branch, unless the step is a constant. An all-reduce that follows the op is dropped.
     """
+    drop_second_exchanges(program, ranks)
 
     def visit(op: Op, arguments: dict[str, Any]) -> Sequence[Value] | None:
         if op.definition is not pd.dgc:

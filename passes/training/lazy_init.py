@@ -3,8 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from ...ir import prim
-from ...ir.builtin import SET_PARAMETER, parameter
-from ...ir.core import Value, map_arguments
+from ...ir.builtin import SET_PARAMETER, parameter, set_parameter
+from ...ir.core import Op, Value, map_arguments
 from ...ir.opdef import Family, current_builder
 from ...ir.program import Program
 from ...ir.rebuild import rebuild
@@ -38,6 +38,39 @@ def startup_of(program: Program, names: Collection[str]) -> Program:
         needed |= sources
         pending += sources
     return rebuild(program, only=lambda op: op in needed or op.block is not program.body)
+
+
+def drop_communication(program: Program) -> None:
+    """For a process that is alone: what would be broadcast is its own draw, and there is nobody to wait for."""
+    for op in program.body:
+        if op.definition is prim.from_root:
+            op["x"].name = op.result.name
+            op.result.replace_with(op["x"])
+            op.erase()
+        elif op.definition is prim.all_reduce and not any(result.users for result in op.results):
+            op.erase()
+
+
+def split_at_collectives(program: Program) -> tuple[Program, Program]:
+    """What a rank does alone, and the rest. The first sets a variable for each of its values that the second reads."""
+    shared: dict[Op | None, None] = {}
+    for op in program.body:
+        is_talking = any(each.definition.family is Family.COLLECTIVE for region in op.regions for each in region.walk())
+        if is_talking or op.definition.family is Family.COLLECTIVE or any(x.op in shared for x in op.reads()):
+            shared[op] = None
+    crossing = dict.fromkeys(x for op in shared if op for x in op.reads() if x.op not in shared)
+    with program.builder(before=program.body.terminator):
+        for place, x in enumerate(crossing):
+            set_parameter(x, f"@HANDED{place}@")
+    alone = rebuild(program, only=lambda op: op not in shared)
+    with program.builder(before=program.body.first):
+        for place, x in enumerate(crossing):
+            x.replace_with(parameter(f"@HANDED{place}@", x.type))
+    for op in program.body:
+        if op.definition is SET_PARAMETER and op not in shared:
+            op.erase()
+    eliminate_dead_code(program)
+    return alone, program
 
 
 def output_windows(program: Program, windows: Mapping[str, Window]) -> None:

@@ -40,11 +40,12 @@ __all__ = [
 ]
 
 
-def _register_backend_passes() -> None:
+def _register_passes() -> None:
+    from . import _shard_pass  # noqa: F401
     from .backends.triton import schedule  # noqa: F401
 
 
-_hooks.on_passes_ready.append(_register_backend_passes)
+_hooks.on_passes_ready.append(_register_passes)
 _hooks.on_unknown_name.insert(0, lambda name: _load_installed())  # first, since an op's gradient needs the op
 
 

@@ -31,14 +31,16 @@ def load(
     params: PathLike | None = None,
     fetch: Sequence[str] = (),
     lod_levels: Mapping[str, int] | None = None,
+    micro_batches: int = 1,
 ) -> Program:
     """Read a legacy model or a Paddle 3 `.json` (its file, prefix, folder or archive), or an `.ir` file.
 
     `params` names the weights if they are not beside it. `fetch` names variables to output instead of its own.
     `lod_levels` gives inputs of a legacy model more levels of offsets than it declares.
+    A stage of Fleet's pipeline divides the rows of its inputs into `micro_batches`.
     """
     load_installed()
-    program = read_located(Path(model), None if params is None else Path(params), lod_levels)
+    program = read_located(Path(model), None if params is None else Path(params), lod_levels, micro_batches)
     if fetch:
         select_outputs(program, [fetch] if isinstance(fetch, str) else fetch)
     return program

@@ -40,6 +40,17 @@ def _parse_shapes(context: click.Context, parameter: click.Parameter, given: Seq
     return shapes
 
 
+def _parse_rings(context: click.Context, parameter: click.Parameter, given: Sequence[str]) -> list[Any]:
+    rings = []
+    for text in given:
+        ring, _, ranks = text.partition("=")
+        parts = [part.strip() for part in (ring, *ranks.split(","))]
+        if not all(part.isdecimal() for part in parts):
+            raise click.BadParameter(f"'{text}' is not like 12=0,2")
+        rings.append((int(ring), [int(part) for part in parts[1:]]))
+    return rings
+
+
 _shapes = click.option(
     "--shape", "shapes", multiple=True, metavar="NAME=N,N,...", callback=_parse_shapes,
     help="Pin the shape of an input, and build it into the kernels. Repeatable.",
@@ -205,9 +216,10 @@ def _list_passes(context: click.Context, parameter: click.Parameter, wanted: boo
 @click.option("--print-diff", multiple=True, metavar="PASS", help="Print what this pass, or all, changed.")
 @click.option("--timing", is_flag=True, help="Print how long each pass took.")
 @click.option("--reproducer", type=_PATH, help="If a pass fails, write the IR that it was given here.")
+@_shapes
 def opt(
     program: Program, passes: Sequence[str], output: Path | None, quiet: bool, timing: bool, reproducer: Path | None,
-    **printing: Any,
+    shapes: _api.Shapes, **printing: Any,
 ) -> None:  # fmt: skip
     """Run passes over MODEL, verifying it after each, and print the result."""
     from ._reproducer import write_reproducer
@@ -217,6 +229,7 @@ def opt(
     if reproducer:
         output_format(reproducer, "a reproducer", "ir")
     check_outputs([output] if output else [], program.sources)
+    program = pin(program, shapes) if shapes else program
     try:
         timings = run_passes(program, passes, **printing)
     except PassError as error:
@@ -378,7 +391,7 @@ _state = click.option(
     "--state",
     multiple=True,
     type=_PATH,
-    help="Values of variables: .npz, .pdparams, .pdopt or an earlier output. Repeatable.",
+    help="Values of variables: .npz, .pdparams, .pdopt, .pdattr or an earlier output. Repeatable.",
 )
 _sharding = click.option("--sharding", type=_PATH, help="A JSON file that says how variables are split over a mesh.")
 _seed = click.option("--seed", type=int, help="The seed of all random numbers.  [default: 0]")
@@ -395,13 +408,20 @@ _seed = click.option("--seed", type=int, help="The seed of all random numbers.  
 @click.option("--save-every", type=click.IntRange(1), metavar="N", help="Also write the output after every N steps.")
 @click.option("--resume", is_flag=True, help="If the output exists, go on from the step that it records.")
 @_sharding
+@click.option(
+    "--ring", "rings", multiple=True, metavar="ID=RANK,RANK...", callback=_parse_rings,
+    help="The ranks of one of the program's rings, in order. Repeatable, also for one ID.",
+)  # fmt: skip
 @click.option("--timeout", type=click.FloatRange(1), default=300, show_default=True, help="Seconds to wait for a rank.")
 @_seed
 @_backend
 @_device
 @_kernel_options
 def train(**options: Any) -> None:
-    """Run the training program MAIN once for each step of the inputs. Under torchrun, the ranks share the work."""
+    """Run the training program MAIN once for each step of the inputs. Under torchrun, the ranks share the work.
+
+    {rank} in a path becomes each rank's number. With it in MAIN, each rank runs a program of its own.
+    """
     from . import _training_commands
 
     stop = _training_commands.train(**options, say=_say)
@@ -426,6 +446,16 @@ def init(**options: Any) -> None:
     if (options["sharding"] is None) != (options["rank"] is None):
         raise click.UsageError("--sharding and --rank go together")
     _training_commands.init(**options)
+
+
+@cli.command()
+@click.argument("state", nargs=-1, required=True, type=_PATH)
+@click.option("-o", "--output", type=_PATH, required=True, help="The .npz or .pdparams file to write.")
+def merge(**options: Any) -> None:
+    """Write the variables of the STATE files to one file. A .pdattr stands for all of a distributed checkpoint."""
+    from . import _training_commands
+
+    _training_commands.merge(**options)
 
 
 def main() -> None:

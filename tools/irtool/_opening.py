@@ -25,9 +25,9 @@ def located(model: Path, params: Path | None) -> Iterator[tuple[Path, Path | Non
             yield first, archive
 
 
-def read_located(model: Path, params: Path | None, lod_levels: Mapping[str, int] | None) -> Program:
+def read_located(model: Path, params: Path | None, lod_levels: Mapping[str, int] | None, micro_batches: int) -> Program:
     with located(model, params) as (path, archive):
-        program = read_model(path, params, lod_levels)
+        program = read_model(path, params, lod_levels, micro_batches)
     if archive:
         program.sources = (archive, *program.sources)
         program.weights.hint = f"it is not in {params or archive}; name the weights with --params"

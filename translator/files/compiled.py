@@ -11,7 +11,7 @@ from ...ir.types import Array
 from .disk import read_limited
 from .npz import Npz
 
-FORMAT, VERSION = "irtool.compiled", 3
+FORMAT, VERSION = "irtool.compiled", 4
 PLAN, BINARIES, WEIGHTS = "plan.json", "binaries.npz", "weights.npz"
 PROGRAM, KERNELS = "program.ir", "kernels.py"  # what the plan was made from, and can be made from again
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import collections
+import contextlib
 import io
 import pickle
 from collections.abc import Iterable, Iterator
@@ -108,11 +109,23 @@ def pickle_content(arrays: Iterable[tuple[str, Array]]) -> Content:
 
 def read_pickle(path: Path) -> dict[str, Array]:
     """The arrays, by the names of their variables. Whatever else the file holds, such as a schedule, is left out."""
-    data = path.read_bytes()
-    try:
-        _check_opcodes(data)
-        content = _Unpickler(io.BytesIO(data), encoding="latin1").load()
+    content = read_plain_pickle(path)
+    with _explaining(path):
         return _by_name(_entries(content, "", "", set()))
+
+
+def read_plain_pickle(path: Path) -> Any:
+    """For a pickle of numbers, texts, lists and dicts."""
+    data = path.read_bytes()
+    with _explaining(path):
+        _check_opcodes(data)
+        return _Unpickler(io.BytesIO(data), encoding="latin1").load()
+
+
+@contextlib.contextmanager
+def _explaining(path: Path) -> Iterator[None]:
+    try:
+        yield
     except IrtoolError as error:
         raise error.at(path) from None
     except Exception as error:  # a damaged pickle can raise anything

@@ -14,9 +14,11 @@ from ...ir.opdef import Builder, SymbolSupply
 from ...ir.program import Program
 from ...ir.sizes import Size, symbol
 from ...ir.types import DType, TensorType
-from ..files.desc import ARRAY, BlockDesc, VarDesc, dtype_of
+from ..files.desc import ARRAY, BlockDesc, OpDesc, VarDesc, dtype_of
 from . import rules  # noqa: F401 (fills RULES)
+from .buffers import WAITS
 from .gradients import backward_blocks, find_rule, forward_type
+from .micro_batches import run_in_micro_batches
 from .running import run_op
 from .scope import INTERFACE, RootScope, dense
 from .variables import LodTensor, lod_names
@@ -35,26 +37,31 @@ def check_supported(blocks: Sequence[BlockDesc]) -> None:
         raise IrtoolError(f"unsupported op types: {listed}; a plug-in can give them rules")
 
 
-def translate(blocks: Sequence[BlockDesc], stored: Mapping[str, TensorType]) -> Program:
+def translate(blocks: Sequence[BlockDesc], stored: Mapping[str, TensorType], micro_batches: int = 1) -> Program:
     """`stored` has the types of the weights as their files give them, which outrank the declared ones."""
     try:
-        return _translate(blocks, stored, has_0d=True)
+        return _translate(blocks, stored, micro_batches, has_0d=True)
     except IrtoolError:
         # Before Paddle 2.5 a lone number had the shape [1]. Some programs rely on that, and 2.6 cannot run them.
-        return _translate(blocks, stored, has_0d=False)
+        return _translate(blocks, stored, micro_batches, has_0d=False)
 
 
-def _translate(blocks: Sequence[BlockDesc], stored: Mapping[str, TensorType], has_0d: bool) -> Program:
+def _translate(
+    blocks: Sequence[BlockDesc], stored: Mapping[str, TensorType], micro_batches: int, has_0d: bool
+) -> Program:
     block, body = blocks[0], Block()
     fed = fed_names(block)
     sizes = (symbol(f"d{number}") for number in itertools.count())
     with Builder(body, SymbolSupply()) as builder:
         reversed_types = {forward_type(op.type) for op in blocks[0].ops}
         scope = RootScope(blocks, stored, has_0d, run_op, reversed_types)
-        feeds = {name: _feed(scope.declared(name), sizes) for name in dict.fromkeys(fed)}
+        feeds = {name: _feed(scope.declared(name), sizes, micro_batches) for name in dict.fromkeys(fed)}
         for name, feed in feeds.items():
             scope.write(name, feed)
-        scope.run_block()
+        if micro_batches == 1:
+            scope.run_block()
+        else:
+            run_in_micro_batches(scope, feeds, micro_batches)
         # Many models declare sequences that none of their ops looks at. Those offsets are neither taken nor given.
         idle = {level for feed in feeds.values() if not any(x.users for x in feed.levels) for level in feed.levels}
         body.arguments = tuple(x for feed in feeds.values() for x in (feed.data, *feed.levels) if x not in idle)
@@ -94,11 +101,13 @@ def _store_persistables(scope: RootScope, is_step: bool, is_startup: bool) -> No
             set_parameter(content.data, name)
 
 
-def _feed(variable: VarDesc, sizes: Iterator[Size]) -> LodTensor:
+def _feed(variable: VarDesc, sizes: Iterator[Size], micro_batches: int) -> LodTensor:
     subject = f"the input '{variable.name}'"
     check_tensor(subject, variable.dims, dtype_of(dense(variable).data_type).itemsize)
     check_limit(variable.lod_level, MOST_LOD_LEVELS, subject, "levels of sequences")
     shape = tuple(size if size >= 0 else next(sizes) for size in variable.dims)
+    if shape and isinstance(shape[0], int):
+        shape = (shape[0] * micro_batches, *shape[1:])
     data = Value(TensorType(dtype_of(variable.data_type), shape), name=variable.name)
     names = lod_names(variable.name, variable.lod_level if shape else 0)
     return LodTensor(data, tuple(Value(TensorType(DType.i64, (next(sizes),)), name=name) for name in names))
@@ -135,7 +144,13 @@ def _unwritten(block: BlockDesc) -> list[str]:
     written: set[str] = set()
     inputs = []
     for op in block.ops:
-        read = (name for names in op.inputs.values() for name in names if name not in written)
+        if op.type in WAITS and op.inputs.get("X") == op.outputs.get("Out"):
+            continue
+        read = (name for names in op.inputs.values() for name in names if name not in written and _reads_values(op))
         inputs += [name for name in read if name in block.variables and not block.variables[name].persistable]
         written.update(name for names in op.outputs.values() for name in names)
     return [name for name in inputs if block.variables[name].kind != ARRAY]  # an array starts empty
+
+
+def _reads_values(op: OpDesc) -> bool:
+    return op.type != "coalesce_tensor" or ("copy_data" in op.attributes and bool(op.attributes["copy_data"].value))

@@ -4,9 +4,10 @@ So a backward op needs no rule of its own, and never reads XShape, Mask or Reser
 a backward branch or loop run: it only tells which variables have gradients.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 
-from ...ir import pd
+from ...ir import pd, prim
 from ...ir.autodiff import backpropagate, resized_like, zeros_like
 from ...ir.core import Op, Value
 from ...ir.errors import IrtoolError
@@ -21,6 +22,7 @@ from .variables import Content, ListedArray, LodTensor, Maybe, StackedArray, Uns
 
 EMPTY = "@EMPTY@"
 _IRREGULAR = {"cross_entropy_grad2": "cross_entropy2"}
+_COPY = re.compile(r"@BroadCast_\d+$")  # ends the name of each copy of a parameter that another rank owns
 
 
 def forward_type(type: str) -> str | None:
@@ -61,9 +63,21 @@ def reverse(op: LegacyOp) -> Outputs:
     constants = _constants(op.scope.root.blocks) if "sub_block" in desc.attributes else frozenset()
     found = backpropagate([*forward.ops, *created[first:]], seeds, wanted, constants=constants)
     if "sub_block" not in desc.attributes:
+        _read_fresh_copies(op, forward, created[first:])
         _refuse_overwritten(op, forward, created[first:], [found[x] for x in wanted if x in found])
     _rewind_counters(op, forward)
     return {slot: [_gradient(x, found) for x in xs] for slot, xs in slots.items()}
+
+
+def _read_fresh_copies(op: LegacyOp, forward: Forward, built: Sequence[Op]) -> None:
+    """Under sharding, a parameter is broadcast again for the backward op, so that the first copy need not be kept."""
+    for slot, names in op.desc.inputs.items():
+        for name, seen in zip(names, forward.inputs.get(slot, ())):
+            now = op.scope.content(name)
+            if not isinstance(seen, LodTensor) or not isinstance(now, LodTensor):
+                continue
+            if now.data.made_by(prim.from_root) and seen.data.type == now.data.type:
+                seen.data.replace_with(now.data, but=seen.data.users.keys() - set(built))
 
 
 def _refuse_overwritten(op: LegacyOp, forward: Forward, built: Sequence[Op], gradients: Sequence[Value]) -> None:
@@ -164,6 +178,10 @@ def _reversed_outputs(op: LegacyOp, forward: Forward, slot: str) -> Sequence[Con
     return [by_name[each] for each in variables]
 
 
+def _are_alike(a: Sequence[str], b: Sequence[str]) -> bool:
+    return a == b or [_COPY.sub("", name) for name in a] == [_COPY.sub("", name) for name in b]
+
+
 def _forward_of(op: LegacyOp) -> Forward:
     desc, type = op.desc, forward_type(op.type)
 
@@ -176,7 +194,7 @@ def _forward_of(op: LegacyOp) -> Forward:
 
     def matches(forward: Forward, slot: str, name: str | None) -> bool:
         slots = forward.desc.inputs | forward.desc.outputs
-        agrees = all(slots.get(slot, names) == names for slot, names in desc.inputs.items() if names)
+        agrees = all(_are_alike(slots.get(slot, names), names) for slot, names in desc.inputs.items() if names)
         return forward.desc.type == type and agrees and name in slots.get(slot, ())
 
     for slot, name in clues:

@@ -15,7 +15,9 @@ from .nesting import check_nesting
 
 
 @in_bulk()
-def load_legacy(model: Path, data: bytes, params: Path | None, lod_levels: Mapping[str, int] | None = None) -> Program:
+def load_legacy(
+    model: Path, data: bytes, params: Path | None, lod_levels: Mapping[str, int] | None = None, micro_batches: int = 1
+) -> Program:
     try:
         blocks = read_program(data)
         check_supported(blocks)
@@ -25,7 +27,7 @@ def load_legacy(model: Path, data: bytes, params: Path | None, lod_levels: Mappi
         if other := [variable.name for variable in stored if variable.kind != DENSE]:
             raise IrtoolError(f"the weight '{other[0]}' is not a dense tensor")
         records = index_weights(model, params, stored, read_stored_variables) if stored or params else {}
-        program = translate(blocks, {name: record.type for name, record in records.items()})
+        program = translate(blocks, {name: record.type for name, record in records.items()}, micro_batches)
     except IrtoolError as error:
         raise error.at(model) from error.__cause__
     looked_for = ", ".join(path.name for path in usual_places(model))

@@ -10,6 +10,7 @@ from ...ir.opdef import as_tuple, current_builder
 from ...ir.verifier import MALFORMED
 from ..files.desc import OpDesc
 from ..long_sizes import with_short_sizes
+from .buffers import unfused
 from .forms import form_of
 from .gradients import EMPTY, find_rule
 from .legacy_op import ARRAY_RULES, LegacyOp, Rule
@@ -27,8 +28,13 @@ def _rule(scope: Scope, desc: OpDesc) -> Rule:
 
 
 def run_op(scope: Scope, desc: OpDesc, index: int) -> None:
+    current_builder().location = Location(scope.index, index, desc.type)
+    for part in unfused(scope, desc) if scope.root.buffers else (desc,):
+        _run(scope, part, index)
+
+
+def _run(scope: Scope, desc: OpDesc, index: int) -> None:
     builder = current_builder()
-    builder.location = Location(scope.index, index, desc.type)
     rule, op = _rule(scope, desc), LegacyOp(desc, scope)
     slots = {slot: names for slot, names in desc.outputs.items() if slot not in rule.kept and names}
     written = tuple([name for slot, names in slots.items() if slot not in rule.unused for name in names])

@@ -154,7 +154,8 @@ class RootScope(Scope):
     """The scope of block 0. `stored` has the types of the weights as their files give them.
 
     Without `has_0d`, a 0-D result gets the shape [1] wherever its variable is declared so. `run_op` translates an
-    op, given its index. `reversed_types` are the op types for which the block has a backward op.
+    op, given its index. `reversed_types` are the op types for which the block has a backward op. `buffers` has the
+    members of each fused buffer.
     """
 
     def __init__(
@@ -172,9 +173,15 @@ class RootScope(Scope):
         updated = (name for op in blocks[0].ops for name in op.inputs.get("Param", ()))
         self._unmarked = {gradient_name(name): name for name in updated}
         self.parameters: dict[str, Value] = {}
+        self.buffers: dict[str, list[str]] = {}
         self.draws: collections.Counter[str] = collections.Counter()
         self.run_op, self.reversed_types = run_op, reversed_types
         self.mentions: dict[str, list[Forward]] = collections.defaultdict(list)
+
+    @functools.cached_property
+    def awaited(self) -> set[str]:
+        """The variables that a `depend` op waits for."""
+        return {name for op in self.block.ops if op.type == "depend" for name in op.inputs.get("Dep", ())}
 
     def _store(self, name: str, content: Content) -> None:
         if isinstance(content, LodTensor):

@@ -33,6 +33,8 @@ def count_gpus() -> int:
 class Gpu(Device):
     """`shared_bytes` is the most shared memory that a block may ask for, and `cuda` the driver's version of CUDA."""
 
+    transport = "nccl"
+
     def __init__(self, ordinal: int) -> None:
         super().__init__()
         self.ordinal = ordinal

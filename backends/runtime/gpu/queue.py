@@ -174,13 +174,19 @@ class GpuQueue(Queue):
         return replay
 
     @contextlib.contextmanager
-    def lent_to(self, torch: Any, spans: Sequence[tuple[int, int]]) -> Iterator[list[Any]]:
+    def shared_with(self, torch: Any) -> Iterator[None]:
         if not torch.cuda.is_available():
             raise IrtoolError("collectives on a GPU need a build of torch with CUDA")
         self._is_busy = True
-        interfaces = ({"shape": (n,), "typestr": "|u1", "data": (at, False), "version": 2} for at, n in spans)
         with torch.cuda.device(self._gpu.ordinal), torch.cuda.stream(torch.cuda.ExternalStream(self.stream)):
-            yield [torch.as_tensor(types.SimpleNamespace(__cuda_array_interface__=each)) for each in interfaces]
+            yield
+
+    def lend(self, torch: Any, address: int, nbytes: int) -> Any:
+        interface = {"shape": (nbytes,), "typestr": "|u1", "data": (address, False), "version": 2}
+        return torch.as_tensor(types.SimpleNamespace(__cuda_array_interface__=interface))
+
+    def take_back(self, address: int, tensor: Any) -> None:
+        """The tensor is the memory itself."""
 
 
 def _pinned_bytes(gpu: Gpu, nbytes: int) -> tuple[Array, int]:

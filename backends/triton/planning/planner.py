@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from ....ir import prim, sizes
+from ....ir import prim
 from ....ir.builtin import FUSION, IF, PARAMETER, SCAN, SET_PARAMETER, WHILE, YIELD
 from ....ir.core import Block, Op, Value, map_arguments
 from ....ir.folds import fold
@@ -19,13 +18,13 @@ from ....passes.optimise.folding import WeightNames
 from ...base import input_requirements
 from ...lifetimes import Lifetimes
 from ...runtime import plan
-from ...runtime.collectives import Collective
 from ...runtime.kernel import POINTER_ALIGNMENT, Kernel, Scratch
 from ...runtime.plan import Plan, Register, Span, Tensor
 from ..layers import layers_of
 from ..schedule.buffers import kernel_result
 from ..templates.template import KernelCall
 from .control_flow import plan_if, plan_scan, plan_while
+from .exchanges import ExchangePlanner
 from .memory import Memory
 from .steps import StepWriter
 
@@ -42,6 +41,7 @@ class Planner:
     ) -> None:
         self.steps = StepWriter()
         self.memory = Memory(self.steps, Lifetimes(program))
+        self._exchanges = ExchangePlanner(program, self.steps, self.memory)
         self._program, self._calls, self._launchers = program, calls, launchers
         self._flags = self.memory.buffer()
         self._kernels: dict[Kernel, int] = {}
@@ -112,6 +112,7 @@ class Planner:
             if (made := kernel_result(value, block)) is not None:
                 self.memory.direct(made, buffer)
         for op in block:
+            self._exchanges.wait_for(op)
             self._op(op)
         for value, buffer in results:
             self.memory.move(value, block.terminator, buffer)
@@ -122,7 +123,7 @@ class Planner:
             self._limit(op, (*op.operands, *op.results))
             self._launchers[op.definition](self, op)
         elif op.definition.family is Family.COLLECTIVE:
-            self._collective(op)
+            self._exchanges.start(op)
         elif op.definition not in (YIELD, SET_PARAMETER):
             _STEPS.get(op.definition, Planner._host_op)(self, op)
 
@@ -205,23 +206,6 @@ class Planner:
         """A register for each size that the op defines, and a result and an axis that have that size."""
         axes = {size: (at, axis) for at, result in enumerate(op.results) for axis, size in enumerate(result.shape)}
         return tuple((self.steps.define(symbol), *axes[symbol]) for symbol in op.symbols if symbol in axes)
-
-    def _collective(self, op: Op) -> None:
-        if op.definition is prim.all_gather:
-            source, target = self.memory.span(op["x"]), self.memory.new(op.result)
-        else:
-            source = target = self._bucket(op)
-        self.steps.add(plan.Exchange(Collective.of(op), op.operands[0].dtype, source, target, op.where))
-
-    def _bucket(self, op: Op) -> Span:
-        """Copies of the operands side by side, which become the results."""
-        lengths = (sizes.ceildiv(x.type.nbytes, POINTER_ALIGNMENT) * POINTER_ALIGNMENT for x in op.operands)
-        *starts, total = itertools.accumulate(lengths, initial=0)
-        bucket = self.memory.reserved(self.memory.buffer(), total)
-        for x, result, start in zip(op.operands, op.results, starts):
-            self.memory.place(result, bucket.buffer, start)
-            self.steps.add_work(plan.Copy(self.memory.span(result), self.memory.span(x)))
-        return bucket
 
 
 def _constant_array(arguments: dict[str, Any]) -> Array:

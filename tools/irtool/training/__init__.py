@@ -6,6 +6,7 @@ from ._dist_tensor import DistTensor
 from ._graph import Graph, Variable
 from ._initializers import Assign, Constant, Kaiming, Normal, TruncatedNormal, Uniform, Xavier
 from ._optimizers import SGD, Adagrad, Adam, AdamW, Group, Lamb, Momentum, RMSProp
+from ._paddle_shards import load_shards
 from ._sharding import Sharding
 from ._startup import initialize
 from ._trainer import Trainer
@@ -34,6 +35,7 @@ __all__ = [
     "Variable",
     "Xavier",
     "initialize",
+    "load_shards",
     "load_state",
     "save_state",
 ]  # fmt: skip

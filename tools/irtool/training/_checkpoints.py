@@ -15,7 +15,8 @@ from ..translator.files.disk import explaining_os_errors
 from ..translator.files.npz import Npz, npz_content
 from ..translator.files.outputs import write_files
 from ..translator.files.pickles import is_pickle, pickle_content, read_pickle
-from ..translator.files.suffixes import output_format
+from ..translator.files.suffixes import output_format, suffix_of
+from ._paddle_shards import PLACEMENTS, files_of_shards, merged_shards
 
 _FORMAT, _VERSIONS = "irtool.checkpoint", ("1", "2")
 FINAL = "final/"
@@ -70,12 +71,23 @@ def _progress_in(details: str, path: Path) -> Progress | None:
 
 
 def load_state(*paths: PathLike) -> dict[str, Array]:
-    """Variables by name, from .npz, .pdparams and .pdopt files. A later file outranks an earlier one."""
+    """Variables by name, from .npz, .pdparams and .pdopt files. A later file outranks an earlier one.
+
+    A .pdattr file stands for the whole of its distributed checkpoint, whose parts are merged.
+    """
     state: dict[str, Array] = {}
     for path in map(Path, paths):
         with explaining_os_errors():
-            state |= read_pickle(path) if is_pickle(path) else Checkpoint(path).variables()
+            if suffix_of(path) == PLACEMENTS:
+                state |= merged_shards(path)
+            else:
+                state |= read_pickle(path) if is_pickle(path) else Checkpoint(path).variables()
     return state
+
+
+def files_of_state(paths: Iterable[Path]) -> list[Path]:
+    """All that `load_state` reads."""
+    return [file for path in paths for file in (files_of_shards(path) if suffix_of(path) == PLACEMENTS else [path])]
 
 
 def save_state(state: Mapping[str, Array], path: PathLike) -> None:

@@ -1,5 +1,6 @@
 """A tensor that is spread over a mesh of ranks."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import attrs
@@ -40,6 +41,20 @@ class DistTensor:
         shape, own = np.shape(array), world().rank if rank is None else rank
         attr.window(shape, own)
         return cls(shape, replicated(attr, shape), array, rank=own).reshard(attr)
+
+    @staticmethod
+    def join(parts: Iterable["DistTensor"]) -> Array:
+        """The whole tensor, from parts that are all in this process. Of two replicas, the lower rank's is taken."""
+        parts = sorted(parts, key=lambda part: -part.rank)
+        if len({(part.shape, part.attr, part.local.dtype) for part in parts}) != 1 or parts[0].attr.partial:
+            raise IrtoolError("the parts must have one shape, dtype and layout, which is not partial")
+        by_window = {part.attr.window(part.shape, part.rank): part.local for part in parts}
+        whole = np.empty(parts[0].shape, parts[0].local.dtype)
+        if sum(local.size for local in by_window.values()) != whole.size:
+            raise IrtoolError(f"the ranks {sorted(part.rank for part in parts)} do not hold the whole tensor")
+        for window, local in by_window.items():
+            whole[tuple(slice(each.start, each.stop) for each in window)] = local
+        return whole
 
     def reshard(self, attr: DistAttr) -> "DistTensor":
         """The same tensor in another layout, on this mesh or another. Every rank must call it."""

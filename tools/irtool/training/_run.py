@@ -10,7 +10,7 @@ from pathlib import Path
 
 import attrs
 
-from ..backends.ranks.meetings import Meetings, abandon_step, is_about_another_rank
+from ..backends.ranks.meetings import Meetings, is_about_another_rank
 from ..backends.runtime.collectives import world
 from ..ir import IrtoolError
 from ..ir.blame import describe
@@ -32,9 +32,13 @@ class Stop:
 
 @attrs.frozen
 class Output:
-    """`carried` are variables of the state that the program does not have, and `sources` the files not to replace."""
+    """`carried` are variables of the state that the program does not have, and `sources` the files not to replace.
+
+    `is_written` says whether this rank writes it.
+    """
 
     path: Path
+    is_written: bool
     sources: Sequence[Path]
     fetched: dict[str, Array]
     carried: dict[str, Array]
@@ -53,6 +57,8 @@ class Run:
     def take(self, steps: Sequence[int], save_every: int | None) -> Stop | None:
         from tqdm import tqdm
 
+        if world().size > 1:  # now, since a rank that fails in the first step can only hang up on a connection
+            world().connect(world().everyone, "gloo")
         stop = None
         is_hidden = None if world().rank == 0 else True  # None leaves it to whether there is a terminal
         with deferred_signals() as signals, tqdm(steps, unit="step", disable=is_hidden, file=sys.stderr) as shown:
@@ -68,11 +74,11 @@ class Run:
         """Either every rank finishes the step, or every rank takes it back."""
         results, fault = self._attempt(step)
         if fault:
-            abandon_step()
+            world().disconnect()
         reports = self._meetings.hold((fault, list(signals)))
         faults = [each for each, _ in reports if each] or list(filter(None, [self._meetings.loss]))
         if faults:
-            abandon_step()
+            world().disconnect()
             self._undo()
             return Stop(f"error: step {step}: {min(faults, key=is_about_another_rank)}")
         self._finished = step
@@ -122,12 +128,12 @@ class Run:
         import tempfile
 
         try:
-            folder = tempfile.mkdtemp(prefix="irtool-") if world().rank == 0 else None
+            folder = tempfile.mkdtemp(prefix="irtool-") if self._output.is_written else ""
         except OSError:
             folder = None
-        folder = self._meetings.hold(folder)[0]
-        spare = Path(folder, "run.npz") if folder else None
-        if spare is None or self._write(spare):
+        folders = self._meetings.hold(folder)
+        spare = Path(folder or folders[0] or "", "run.npz")
+        if None in folders or self._write(spare):
             return "the output is as it was"
         return f"the run up to step {self._finished} is in {spare} instead; move it to the output's place to --resume"
 
@@ -137,7 +143,7 @@ class Run:
         variables = itertools.chain(self._output.carried.items(), self._trainer._variables())
         arrays = itertools.chain(self._output.fetched.items(), ((FINAL + name, array) for name, array in variables))
         problem = None
-        if world().rank == 0:
+        if self._output.is_written:
             try:
                 write_run(arrays, self._batches.progress(self._finished), path, self._output.sources)
             except IrtoolError as error:
@@ -145,4 +151,4 @@ class Run:
                     raise
                 problem = str(error)
         collections.deque(arrays, maxlen=0)
-        return self._meetings.hold(problem)[0]
+        return next(filter(None, self._meetings.hold(problem)), None)

@@ -8,7 +8,8 @@ import numpy as np
 
 from ..backends.base import Backend
 from ..backends.build import backend_named, build_model
-from ..backends.ranks.parts import check_mappings, shape_of, whole
+from ..backends.ranks.parts import shape_of, whole
+from ..backends.ranks.rings import collectives_of
 from ..backends.runtime.collectives import world
 from ..backends.runtime.dlpack import on_host
 from ..ir import DType, IrtoolError, Program, TensorType
@@ -16,7 +17,15 @@ from ..ir.arrays import bits_as_bfloat16
 from ..ir.names import SEED
 from ..ir.rebuild import rebuild
 from ..ir.types import Array, format_shape
-from ..passes.training.lazy_init import Window, lazy_init, output_windows, startup_of
+from ..passes.distributed.sharding import check_mappings
+from ..passes.training.lazy_init import (
+    Window,
+    drop_communication,
+    lazy_init,
+    output_windows,
+    split_at_collectives,
+    startup_of,
+)
 from ._matching import variables_of, warn_of_misnaming
 from ._sharding import Sharding
 
@@ -91,9 +100,28 @@ def materialize(
         array = np.asarray(array)
         index: Any = (*(slice(each.start, each.stop) for each in part(name, array.shape)), ...)
         yield name, array if part is whole else np.array(array[index])
+    if world().size == 1:
+        drop_communication(startup)
     lazy_init(startup)
-    windows = {name: part(name, shape_of(value.type)) for name, value in startup.updates.items()}
     chosen, limit = backend_named(backend, device=device), _ELEMENTS_AT_ONCE[backend]
+    if not collectives_of(startup):
+        yield from _drawn(startup, _windows(startup, part), chosen, limit)
+        return
+    alone, shared = split_at_collectives(startup)
+    handed = {name: whole(name, shape_of(value.type)) for name, value in shared.parameters.items()}
+    for name, array in _drawn(alone, _windows(alone, part) | handed, chosen, limit):
+        if name in handed:
+            shared.weights[name] = array
+        else:
+            yield name, array
+    yield from _evaluate(shared, _windows(shared, part), backend_named("numpy")).items()
+
+
+def _windows(startup: Program, part: Part) -> dict[str, Window]:
+    return {name: part(name, shape_of(value.type)) for name, value in startup.updates.items()}
+
+
+def _drawn(startup: Program, windows: Mapping[str, Window], chosen: Backend, limit: int) -> Iterator[tuple[str, Array]]:
     for names in _batches(windows, limit):
         program = startup_of(startup, names)
         if len(names) > 1 or _count(windows[names[0]]) <= limit:

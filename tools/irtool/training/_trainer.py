@@ -9,8 +9,12 @@ import numpy as np
 from .._fetching import select_outputs
 from ..backends.build import backend_named, build_model
 from ..backends.model import Model
+from ..backends.ranks.connecting import connect_ranks
 from ..backends.ranks.layouts import choose_layout
+from ..backends.ranks.meetings import refusing_together
 from ..backends.ranks.parts import shape_of
+from ..backends.ranks.rings import collectives_of
+from ..backends.runtime.collectives import world
 from ..backends.runtime.dlpack import on_host
 from ..backends.triton.options import Options
 from ..backends.watching import NanWatch, undoer
@@ -18,6 +22,7 @@ from ..ir import IrtoolError, Program, TensorType
 from ..ir.names import SEED, gradient_of
 from ..ir.rebuild import rebuild
 from ..ir.types import Array
+from ..passes.distributed.overlap import advance_gradients
 from ..passes.optimise.cleanup import eliminate_dead_code, hoist_parameters
 from ..passes.training.gradients import aggregate_gradients
 from ._checking import InputCheck
@@ -27,6 +32,7 @@ from ._startup import fitted, materialize, seed_array
 
 # A sharded trainer needs a model for each shape of its inputs, and each model holds device memory.
 _MODELS_KEPT = 8
+_SEED_STRIDE = 0x9E3779B97F4A7C15  # far from any seed that a user would choose
 
 
 class Trainer:
@@ -38,7 +44,9 @@ class Trainer:
     if a variable was placed on a GPU or a `device` is named, and otherwise NumPy.
 
     Under torchrun, every rank gives the same arguments and whole batches, and gets whole results. The ranks are
-    replicas that split each batch, or with `sharding` they split the variables too.
+    replicas that split each batch, or with `sharding` they split the variables too. With `own_batches` each replica is
+    given its part of the batch. With `own_program` each rank has a program of its own, and nothing is split or joined.
+    `rings` has this rank's group for each of Paddle's rings that the startup program does not describe.
     """
 
     def __init__(
@@ -55,39 +63,61 @@ class Trainer:
         device: str = "auto",
         keep_fp32: Sequence[str] = (),
         without: Sequence[str] = (),
+        rings: Mapping[int, Sequence[int]] | None = None,
+        own_program: bool = False,
+        own_batches: bool = False,
     ) -> None:
         self._program, self._fetch = rebuild(program), [fetch] if isinstance(fetch, str) else list(fetch)
         self._types = {name: value.type for name, value in (program.parameters | program.updates).items()}
         is_on_gpu = any(value.op and value.op["placement"].startswith("cuda") for value in program.parameters.values())
         backend = backend or ("triton" if is_on_gpu or device != "auto" else "numpy")
-        self._backend = backend_named(backend, Options(precision, keep_fp32, without), device)
-        hoist_parameters(self._program)
-        self._layout = choose_layout(self._program, sharding)
         self._models: collections.OrderedDict[Hashable, tuple[Program, Model]] = collections.OrderedDict()
         self._checks: dict[frozenset[str], InputCheck] = {}
-        warn_of_misnaming(state or {}, variables_of(program, startup), program.parameters)
-        weights, state = self._program.weights, self._layout.own_state(state or {})
+        self._idle: dict[str, Array] = {}
+        self._changing = set(program.updates)
+        startup = rebuild(startup or Program.build({}, dict))
+        hoist_parameters(self._program)
+        if world().size > 1:
+            advance_gradients(self._program)
+        communicates = own_program or bool(collectives_of(program) or collectives_of(startup))
+        with refusing_together(communicates or own_batches):
+            self._backend = backend_named(backend, Options(precision, keep_fp32, without), device)
+            if communicates:
+                connect_ranks(self._program, startup, rings or {}, self._backend.transport, own_program)
+            self._layout = choose_layout(self._program, sharding, own_program, own_batches)
+            warn_of_misnaming(state or {}, variables_of(program, startup), program.parameters)
+            state = self._layout.own_state(state or {})
+            values = self._given_values(startup, state, seed)
+            if own_program and collectives_of(program):  # or the shards of a layer would all start the same
+                seed = (seed or 0) + world().rank * _SEED_STRIDE
+            for name, array in materialize(startup, values, seed, backend, self._layout.part, device):
+                self._keep(name, array, is_copied=name in state or sharding is not None)
+            self._layout.start(self._backend.store)
+
+    def _given_values(self, startup: Program, state: Mapping[str, Any], seed: int | None) -> dict[str, Array]:
+        """The first values that do not come from the startup program, which must be able to give all the others."""
+        weights = self._program.weights
         values = {name: weights[name] for name in weights if name not in state}
         values |= {SEED: seed_array(seed)} if seed is not None and SEED in self._types else {}
         values |= state
         values |= {name: fitted(name, values[name], self._types[name]) for name in values.keys() & self._types.keys()}
         for name in weights.shared.keys() & state.keys():
             weights.shared[name](values[name])
-        eliminate_dead_code(startup := rebuild(startup or Program.build({}, dict)))  # it may declare what is not used
-        for name, value in startup.updates.items():
+        eliminate_dead_code(startup)  # it may declare what is not used
+        updates = startup.updates
+        for name, value in updates.items():
             if name in self._types and name not in values:
                 fitted(name, np.broadcast_to(np.zeros((), value.dtype.value), shape_of(value.type)), self._types[name])
-        if lacking := [name for name in program.parameters if name not in values and name not in startup.updates]:
+        if lacking := [name for name in self._program.parameters if name not in values and name not in updates]:
             raise IrtoolError(f"nothing initialises the variable '{lacking[0]}'; give it in the state or in a startup")
-        self._idle: dict[str, Array] = {}
-        for name, array in materialize(startup, values, seed, backend, self._layout.part, device):
-            if name not in self._types:
-                self._idle[name] = array
-                continue
+        return values
+
+    def _keep(self, name: str, array: Array, is_copied: bool) -> None:
+        if name in self._types:
             array = array.reshape(tuple(map(len, self._layout.part(name, shape_of(self._types[name])))))
-            self._backend.store[name] = np.array(array) if name in state or sharding else array
-        self._changing = set(program.updates)
-        self._layout.start(self._backend.store)
+            self._backend.store[name] = np.array(array) if is_copied else array
+        else:
+            self._idle[name] = array
 
     def step(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
         """Run the program once. A step that fails changes nothing.
@@ -96,6 +126,7 @@ class Trainer:
         """
         store, weights, layout = self._backend.store, self._program.weights, self._layout
         assigned, inputs = self._sorted(feeds)
+        layout.match(inputs)
         program, model = self._model_for(inputs, assigned)
         own = layout.own_inputs(program, inputs, store)
         for name in weights.shared.keys() & self._types.keys():
@@ -144,6 +175,7 @@ class Trainer:
             self._checks[seeded] = InputCheck(self._step_program(seeded))
         for share in self._layout.shares(inputs):
             self._checks[seeded](share)
+        self._layout.match(inputs)
 
     def _undoer(self, feeds: Mapping[str, Any]) -> Callable[[], None]:
         """What puts back the variables after a step on these feeds. The trainer is then good only for its state."""

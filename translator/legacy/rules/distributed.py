@@ -1,7 +1,20 @@
-"""Deep gradient compression, and the collectives that Paddle's fleet puts in a program."""
+"""Deep gradient compression, and the collectives that Fleet and auto-parallel put in a program."""
+
+from collections.abc import Sequence
 
 from ....ir import pd, prim
+from ....ir.builtin import if_else
+from ....ir.core import Value
+from ....ir.errors import IrtoolError
+from ....ir.internal_ops import join_ring
+from ....ir.limits import MOST_RANKS, check_limit
+from ....ir.types import FLOATS, DType
+from ..buffers import WAITS, refuse_buffer_of_startup
 from ..legacy_op import LegacyOp, Outputs, rename, rule
+
+# By the attribute reduce_type.
+_COMBINATIONS = dict(enumerate(("sum", "max", "min", "prod", "avg", "any", "all")))
+_ON_BOOLS = {"sum": "max", "max": "max", "any": "max", "prod": "min", "min": "min", "all": "min"}
 
 rename(
     "dgc", pd.dgc, "U", "V", "Grad", "Param?", "current_step", "nranks",
@@ -14,51 +27,142 @@ rename(
 rename("dgc_clip_by_norm", pd.dgc_clip_by_norm, "X", "current_step")
 
 
-def _among_all_ranks(op: LegacyOp) -> None:
-    op.expect("ring_id", 0, "a program does not say which ranks are in any other ring")
+def ring_of(op: LegacyOp) -> int:
     op.ignore("use_calc_stream", "use_model_parallel", "sync_mode")
+    ring: int = op.attr("ring_id", 0)
+    return ring
+
+
+def whole_ring(op: LegacyOp) -> list[tuple[int, ...]]:
+    """As one group, so that a ring of another size than the op's `nranks` is refused."""
+    count = op.attr("nranks")
+    if count < 1:
+        raise IrtoolError(f"nranks={count} is not a number of ranks")
+    check_limit(count, MOST_RANKS, "the ring", "ranks")
+    return [tuple(range(count))]
+
+
+def slots_of(op: LegacyOp) -> tuple[str, str]:
+    """The input and the output, which the newer ops spell in lower case."""
+    return ("x", "out") if "x" in op.desc.inputs or "out" in op.desc.outputs else ("X", "Out")
 
 
 @rule(
-    *(f"c_{kind}reduce_{combine}" for kind in ("all", "") for combine in ("sum", "prod", "max", "min")),
-    "mp_allreduce_sum",
-)
+    *(f"c_{kind}reduce_{combine}" for kind in ("all", "") for combine in ("sum", "prod", "max", "min", "avg")),
+    "mp_allreduce_sum", "all_reduce", "reduce",
+)  # fmt: skip
 def all_reduce(op: LegacyOp) -> Outputs:
     """After a plain reduce only the root's result is defined, so every rank may as well have it."""
-    _among_all_ranks(op)
     op.ignore("root_id")
-    return {"Out": prim.all_reduce([op["X"]], combine=op.type.rpartition("_")[2])}
+    refuse_buffer_of_startup(op)
+    source, target = slots_of(op)
+    combine = op.type.rpartition("_")[2]
+    if combine == "reduce":
+        kind = op.attr("reduce_type", 0)
+        if kind not in _COMBINATIONS:
+            raise IrtoolError(f"reduce_type={kind} is unknown")
+        combine = _COMBINATIONS[kind]
+    xs, ring, condition = op.inputs(source), ring_of(op), op.optional("Cond")
+    if condition is None:
+        return {target: _reduced(xs, combine, ring)}
+    return {target: if_else(condition, lambda: _reduced(xs, combine, ring), lambda: xs)}
 
 
-@rule("c_broadcast")
+def _reduced(xs: Sequence[Value], combine: str, ring: int) -> Sequence[Value]:
+    dtype = xs[0].dtype
+    if dtype is DType.bool and combine in _ON_BOOLS:
+        flags = prim.all_reduce([pd.cast(x, dtype=DType.u8) for x in xs], combine=_ON_BOOLS[combine], ring=ring)
+        return [pd.cast(each, dtype=dtype) for each in flags]
+    if combine == "avg" and dtype in FLOATS:  # the op does not say how many ranks there are, so they are counted
+        *totals, count = prim.all_reduce([*xs, pd.full((), 1, dtype=dtype)], ring=ring)
+        return [pd.divide(total, count) for total in totals]
+    return prim.all_reduce(xs, combine=combine, ring=ring)
+
+
+@rule("c_broadcast", "broadcast")
 def broadcast(op: LegacyOp) -> Outputs:
-    _among_all_ranks(op)
-    return {"Out": prim.from_root(op["X"], root=op.attr("root", 0))}
+    refuse_buffer_of_startup(op)
+    source, target = slots_of(op)
+    return {target: [prim.from_root(x, root=op.attr("root", 0), ring=ring_of(op)) for x in op.inputs(source)]}
 
 
-@rule("c_allgather", "c_concat")
+@rule("c_allgather", "all_gather", "c_concat", "dist_concat")
 def all_gather(op: LegacyOp) -> Outputs:
-    _among_all_ranks(op)
     op.ignore("rank")
-    parts = pd.unstack(prim.all_gather(op["X"], groups=[tuple(range(op.attr("nranks")))]), num=op.attr("nranks"))
-    return {"Out": pd.concat(parts, 0 if op.type == "c_allgather" else -1)}
+    source, target = slots_of(op)
+    stacked = prim.all_gather(op[source], groups=whole_ring(op), ring=ring_of(op))
+    if not op[source].rank:
+        return {target: stacked}
+    axis = -1 if op.type.endswith("concat") else 0
+    return {target: pd.concat(pd.unstack(stacked, num=op.attr("nranks")), axis)}
 
 
-@rule("c_split")
-def own_columns(op: LegacyOp) -> Outputs:
-    _among_all_ranks(op)
-    return {"Out": pd.split_with_num(op["X"], -1, num=op.attr("nranks", 1))[op.attr("rank", 0)]}
+@rule("alltoall", "all_to_all")
+def all_to_all(op: LegacyOp) -> Outputs:
+    source, target = slots_of(op)
+    return {target: prim.all_to_all(op[source], ring=ring_of(op))}
 
 
-@rule("c_identity", "c_sync_calc_stream", "c_sync_comm_stream", "c_wait_compute", "c_wait_comm", "barrier", "depend")
+@rule("c_reducescatter", "reduce_scatter", "c_scatter")
+def scatter(op: LegacyOp) -> Outputs:
+    """Every rank is sent its own rows by every other. It adds them up, or keeps those of the root."""
+    source, target = slots_of(op)
+    groups, count = whole_ring(op), op.attr("nranks")
+    parts = pd.stack(pd.split_with_num(op[source], 0, num=count))
+    received = prim.all_to_all(parts, groups=groups, ring=ring_of(op))
+    if op.type == "c_scatter":
+        return {target: pd.unstack(received, num=count)[place_in(op, "root", count)]}
+    return {target: pd.cast(pd.sum(received, [0]), dtype=parts.dtype)}
+
+
+def place_in(op: LegacyOp, attribute: str, count: int) -> int:
+    place: int = op.attr(attribute, 0)
+    if place not in range(count):
+        raise IrtoolError(f"{attribute}={place} is not one of {count}")
+    return place
+
+
+@rule(*WAITS, "c_identity")
 def wait(op: LegacyOp) -> Outputs:
-    """Ops run in order here, so there is nothing to wait for."""
+    """An op here waits for just what it reads."""
     op.ignore(*op.desc.attributes, "X", "Dep")
     return {"Out": None if op.names("X") == op.output_names("Out") else [pd.assign(x) for x in op.inputs("X")]}
 
 
-@rule("c_gen_nccl_id", "c_comm_init", "c_comm_init_all", unused=["Out"])
+@rule("c_gen_nccl_id", "c_gen_bkcl_id", "c_gen_xccl_id", "c_comm_init_all", unused=["Out"])
 def connect(op: LegacyOp) -> Outputs:
     """torchrun connects the ranks."""
-    op.ignore(*op.desc.attributes, "X")
+    op.ignore(*op.desc.attributes)
+    return {}
+
+
+@rule("c_comm_init")
+def declare_ring(op: LegacyOp) -> Outputs:
+    op.ignore("device_id", "X")
+    place, listed = op.attr("rank", 0), op.attr("endpoints", "")
+    endpoints = listed.split(",") if listed else _endpoints_of_id(op, place)
+    size = op.attr("nranks", len(endpoints))
+    if size:
+        join_ring(ring=ring_of(op), size=size, place=place, endpoints=endpoints)
+    op.ignore("ring_id")
+    return {}
+
+
+def _endpoints_of_id(op: LegacyOp, place: int) -> list[str]:
+    """Before Paddle 2.6, only the op that makes the ring's id has them."""
+    for maker in op.scope.block.ops:
+        if maker.outputs.get("Out") == op.names("X") and {"endpoint", "other_endpoints"} <= maker.attributes.keys():
+            others = maker.attributes["other_endpoints"].value
+            return [*others[:place], maker.attributes["endpoint"].value, *others[place:]]
+    return []
+
+
+@rule("gen_nccl_id", "gen_bkcl_id", unused=["NCCLID", "BKCLID"])
+def declare_trainers(op: LegacyOp) -> Outputs:
+    """What the older executor's programs have. Its rings all hold every rank."""
+    op.ignore("nccl_comm_num", "bkcl_comm_num", "use_hierarchical_allreduce", "hierarchical_allreduce_inter_nranks")
+    op.ignore("endpoint", "endpoint_list")
+    trainers, place = op.attr("trainers", ()), op.attr("trainer_id", 0)
+    if trainers:
+        join_ring(ring=0, size=len(trainers), place=place, endpoints=trainers)
     return {}

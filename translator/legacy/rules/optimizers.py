@@ -9,6 +9,7 @@ from ....ir.errors import IrtoolError
 from ....ir.opdef import OpDef, as_tuple
 from ....ir.types import DType
 from ..legacy_op import LegacyOp, Outputs, rename, rule
+from ..variables import Unset
 
 _AMBIGUOUS = "Paddle applies it on a GPU but not on a CPU, so the result is ambiguous"
 
@@ -168,10 +169,14 @@ def rows_of_sparse_gradient(op: LegacyOp) -> Outputs:
 
 @rule("coalesce_tensor", unused=["FusedOutput"])
 def coalesce_tensor(op: LegacyOp) -> Outputs:
-    """It makes tensors views of one flat tensor, which changes no value as long as nothing reads that one."""
-    op.expect("copy_data", True, "the tensors would lose their values")
-    op.expect("set_constant", False, "the tensors would lose their values")
-    if op.names("Input") != op.desc.outputs.get("Output"):
-        raise IrtoolError("the outputs must be the inputs themselves")
+    """The outputs become the members of a buffer. Unless their values are copied, the inputs only give the shapes."""
+    sources, members = op.names("Input"), op.output_names("Output")
+    is_copied, is_filled = op.attr("copy_data", False), op.attr("set_constant", False)
     op.ignore(*op.desc.attributes)
-    return {"Output": None}
+    op.scope.root.buffers.update(dict.fromkeys(op.output_names("FusedOutput"), members))
+    if is_copied:
+        return {"Output": None if sources == members else [pd.assign(x) for x in op.inputs("Input")]}
+    if is_filled:
+        shapes = [op.scope.declared(name).dims for name in sources]
+        return {"Output": [pd.full(shape, op.attr("constant", 0.0), dtype=op.dtype("dtype")) for shape in shapes]}
+    return {"Output": [Unset("was put in a fused buffer without its value")] * len(members)}

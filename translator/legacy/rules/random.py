@@ -38,6 +38,15 @@ def randint(op: LegacyOp) -> Outputs:
     return {"Out": pd.randint(key, _shape(op), low=op.attr("low", 0), high=op.attr("high"), dtype=dtype)}
 
 
+@rule("seed")
+def seed(op: LegacyOp) -> Outputs:
+    """For a dropout that is run again, or that must drop the same elements on several ranks."""
+    op.ignore("deterministic", "rng_name")
+    if fixed := op.attr("seed", 0):
+        return {"Out": pd.full((1,), fixed, dtype=DType.i32)}
+    return {"Out": pd.randint(key_for(op), (1,), low=1, high=2**31 - 1, dtype=DType.i32)}
+
+
 @rule("bernoulli")
 def bernoulli(op: LegacyOp) -> Outputs:
     return {"Out": pd.bernoulli(key_for(op), op["X"])}
