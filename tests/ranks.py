@@ -165,14 +165,14 @@ def compressed(nesterov=False, clip=False, l1=0.0, l2=0.0, begin=BEGIN):
     return graph
 
 
-def gradients(count):
+def gradients(count, size=SIZE):
     """Whole numbers, so that there are many ties."""
-    return np.random.default_rng(0).integers(-4, 5, (count, world().size, SIZE)).astype("float32")
+    return np.random.default_rng(0).integers(-4, 5, (count, world().size, size)).astype("float32")
 
 
 def by_the_paper(batches, nesterov=False, clip=False, l1=0.0, l2=0.0):
-    ranks, w = world().size, np.full(SIZE, 0.5, "float32")
-    u, v = np.zeros((2, ranks, SIZE), "float32")
+    _, ranks, size = batches.shape
+    w, (u, v) = np.full(size, 0.5, "float32"), np.zeros((2, ranks, size), "float32")
     for step, g in enumerate(batches):
         if clip and step >= BEGIN:
             g = g * np.minimum(1, 40 * ranks**0.5 / np.linalg.norm(g, axis=1, keepdims=True))
@@ -183,7 +183,7 @@ def by_the_paper(batches, nesterov=False, clip=False, l1=0.0, l2=0.0):
             continue
         u = 0.5 * (u + g) if nesterov else 0.5 * u + g
         v = v + u + g if nesterov else v + u
-        k = int(np.float32(SIZE) * (1 - np.float32(SPARSITY[min((step - BEGIN) * 2 // RAMP, 1)])))
+        k = int(np.float32(size) * (1 - np.float32(SPARSITY[min((step - BEGIN) * 2 // RAMP, 1)])))
         sent = np.zeros(v.shape, bool)
         np.put_along_axis(sent, np.argsort(-np.abs(v), axis=1, kind="stable")[:, :k], True, 1)
         w, u, v = w - RATE * (v * sent).mean(0), u * ~sent, v * ~sent

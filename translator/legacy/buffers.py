@@ -3,22 +3,26 @@
 The flat tensor is never built. It has gaps between its members, so an op that depends on where they lie is refused.
 """
 
+import itertools
 from collections.abc import Iterator, Mapping
 
 from ...ir.errors import IrtoolError
-from ..files.desc import OpDesc
-from .legacy_op import LegacyOp
+from ..files.desc import BlockDesc, OpDesc
 from .scope import Scope
 
 # These only put ops in order.
 WAITS = ("c_sync_calc_stream", "c_sync_comm_stream", "c_wait_compute", "c_wait_comm", "barrier", "depend", "nop")
-_OF_LISTS = (
-    "c_allreduce_", "c_reduce_", "all_reduce", "c_broadcast", "broadcast", "check_finite_and_unscale",
-    "update_loss_scaling",
-)  # fmt: skip
+_BROADCASTS = ("c_broadcast", "broadcast")
+# The first letters of the ops that can take the members as a list.
+_OF_LISTS = ("c_allreduce_", "c_reduce_", "all_reduce", *_BROADCASTS, "check_finite_and_unscale", "update_loss_scaling")
 _BY_ELEMENT = ("scale", "cast", "assign", "sum", "elementwise_add", "elementwise_mul", "elementwise_div")
 _DATA = ("X", "x")
 _RESULTS = ("Out", "out")
+
+
+def only_orders(op: OpDesc) -> bool:
+    """Whether it neither reads a value nor writes one. The outputs of a nop are what must wait for its inputs."""
+    return op.type == "nop" or (op.type in WAITS and op.inputs.get("X") == op.outputs.get("Out"))
 
 
 def unfused(scope: Scope, desc: OpDesc) -> Iterator[OpDesc]:
@@ -41,10 +45,17 @@ def unfused(scope: Scope, desc: OpDesc) -> Iterator[OpDesc]:
         yield _renamed(desc, buffers)
         return
     involved = {name: buffers[name] for name in named if name in buffers}
-    if len({len(members) for members in involved.values()}) > 1 or not involved.keys() >= {*data, *results}:
+    # A single number meets every element alike, wherever that lies.
+    operands = [name for name in desc.inputs.get("Y", ()) if name in buffers or not _is_one_number(scope, name)]
+    is_all_fused = involved.keys() >= {*data, *operands, *results}
+    if not is_all_fused or len({len(members) for members in involved.values()}) > 1:
         raise IrtoolError(f"the fused buffer '{fused[0]}' meets a tensor that is not laid out as it is")
     for members in zip(*involved.values()):
         yield _renamed(desc, {name: [member] for name, member in zip(involved, members)})
+
+
+def _is_one_number(scope: Scope, name: str) -> bool:
+    return all(size == 1 for size in scope.declared(name).dims)
 
 
 def _declare_like(scope: Scope, name: str, count: int) -> None:
@@ -63,10 +74,19 @@ def _renamed(desc: OpDesc, members: Mapping[str, list[str]]) -> OpDesc:
     return desc._replace(inputs=inputs, outputs=outputs)
 
 
-def refuse_buffer_of_startup(op: LegacyOp) -> None:
-    """A main program does not say what is in such a buffer. It only waits for it, and hands it to a collective."""
-    for name in (name for slot in _DATA for name in op.desc.inputs.get(slot, ())):
-        if name in op.scope.root.awaited and op.scope.declared(name).persistable:
-            readers = (each.type for each in op.scope.block.ops if any(name in xs for xs in each.inputs.values()))
-            if all(type in WAITS or type == op.type for type in readers):
-                raise IrtoolError(f"'{name}' is a buffer that the startup program fused, which is not supported")
+def buffers_of_startup(block: BlockDesc) -> dict[str, list[str]]:
+    """The parameters that a startup program fused. Its main program only broadcasts the buffer, and then has the
+    members wait for that.
+    """
+    buffers = {}
+    for op, following in itertools.pairwise(block.ops):
+        if op.type in _BROADCASTS and following.type in ("nop", "depend"):
+            awaited = following.inputs.get("X" if following.type == "nop" else "Dep", [])
+            if len(awaited) == 1 and [awaited] == list(op.outputs.values()) and _is_only_sent(block, awaited[0]):
+                buffers[awaited[0]] = following.outputs.get("Out", [])
+    return buffers
+
+
+def _is_only_sent(block: BlockDesc, name: str) -> bool:
+    readers = {op.type for op in block.ops if any(name in names for names in op.inputs.values())}
+    return name in block.variables and block.variables[name].persistable and readers <= {*WAITS, *_BROADCASTS}

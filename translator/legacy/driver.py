@@ -16,7 +16,7 @@ from ...ir.sizes import Size, symbol
 from ...ir.types import DType, TensorType
 from ..files.desc import ARRAY, BlockDesc, OpDesc, VarDesc, dtype_of
 from . import rules  # noqa: F401 (fills RULES)
-from .buffers import WAITS
+from .buffers import buffers_of_startup, only_orders
 from .gradients import backward_blocks, find_rule, forward_type
 from .micro_batches import run_in_micro_batches
 from .running import run_op
@@ -55,6 +55,7 @@ def _translate(
     with Builder(body, SymbolSupply()) as builder:
         reversed_types = {forward_type(op.type) for op in blocks[0].ops}
         scope = RootScope(blocks, stored, has_0d, run_op, reversed_types)
+        scope.buffers |= buffers_of_startup(block)
         feeds = {name: _feed(scope.declared(name), sizes, micro_batches) for name in dict.fromkeys(fed)}
         for name, feed in feeds.items():
             scope.write(name, feed)
@@ -144,7 +145,7 @@ def _unwritten(block: BlockDesc) -> list[str]:
     written: set[str] = set()
     inputs = []
     for op in block.ops:
-        if op.type in WAITS and op.inputs.get("X") == op.outputs.get("Out"):
+        if only_orders(op):
             continue
         read = (name for names in op.inputs.values() for name in names if name not in written and _reads_values(op))
         inputs += [name for name in read if name in block.variables and not block.variables[name].persistable]

@@ -178,11 +178,6 @@ class RootScope(Scope):
         self.run_op, self.reversed_types = run_op, reversed_types
         self.mentions: dict[str, list[Forward]] = collections.defaultdict(list)
 
-    @functools.cached_property
-    def awaited(self) -> set[str]:
-        """The variables that a `depend` op waits for."""
-        return {name for op in self.block.ops if op.type == "depend" for name in op.inputs.get("Dep", ())}
-
     def _store(self, name: str, content: Content) -> None:
         if isinstance(content, LodTensor):
             if (owner := self._unmarked.pop(name, None)) is not None:

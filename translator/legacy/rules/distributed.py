@@ -9,7 +9,7 @@ from ....ir.errors import IrtoolError
 from ....ir.internal_ops import join_ring
 from ....ir.limits import MOST_RANKS, check_limit
 from ....ir.types import FLOATS, DType
-from ..buffers import WAITS, refuse_buffer_of_startup
+from ..buffers import WAITS, only_orders
 from ..legacy_op import LegacyOp, Outputs, rename, rule
 
 # By the attribute reduce_type.
@@ -54,7 +54,6 @@ def slots_of(op: LegacyOp) -> tuple[str, str]:
 def all_reduce(op: LegacyOp) -> Outputs:
     """After a plain reduce only the root's result is defined, so every rank may as well have it."""
     op.ignore("root_id")
-    refuse_buffer_of_startup(op)
     source, target = slots_of(op)
     combine = op.type.rpartition("_")[2]
     if combine == "reduce":
@@ -81,7 +80,6 @@ def _reduced(xs: Sequence[Value], combine: str, ring: int) -> Sequence[Value]:
 
 @rule("c_broadcast", "broadcast")
 def broadcast(op: LegacyOp) -> Outputs:
-    refuse_buffer_of_startup(op)
     source, target = slots_of(op)
     return {target: [prim.from_root(x, root=op.attr("root", 0), ring=ring_of(op)) for x in op.inputs(source)]}
 
@@ -126,7 +124,7 @@ def place_in(op: LegacyOp, attribute: str, count: int) -> int:
 def wait(op: LegacyOp) -> Outputs:
     """An op here waits for just what it reads."""
     op.ignore(*op.desc.attributes, "X", "Dep")
-    return {"Out": None if op.names("X") == op.output_names("Out") else [pd.assign(x) for x in op.inputs("X")]}
+    return {"Out": None if only_orders(op.desc) else [pd.assign(x) for x in op.inputs("X")]}
 
 
 @rule("c_gen_nccl_id", "c_gen_bkcl_id", "c_gen_xccl_id", "c_comm_init_all", unused=["Out"])
