@@ -1,4 +1,4 @@
-"""Checks of programs with collectives of their own. test_fleet.py runs `fleet_ranks.py FOLDER CHECK...` under torchrun."""
+"""Checks of programs with their own collectives. test_fleet.py runs `fleet_ranks.py FOLDER CHECK...` under torchrun."""
 
 import contextlib
 import io
@@ -27,8 +27,9 @@ FOLDER, RANK, BACKENDS = Path(sys.argv[1]), world().rank, ("numpy", "triton")
 def command(*words, status=0):
     """Runs `irtool` on this rank, and gives its standard error."""
     world().gather_objects("the files are written")
-    with mock.patch("sys.argv", ["irtool", *map(str, words)]), contextlib.redirect_stderr(io.StringIO()) as said:
-        exit = pytest.raises(SystemExit, _cli.main)
+    arguments = mock.patch("sys.argv", ["irtool", *map(str, words)])
+    with arguments, contextlib.redirect_stderr(io.StringIO()) as said, pytest.raises(SystemExit) as exit:
+        _cli.main()
     assert exit.value.code == status, said.getvalue()
     return said.getvalue()
 
@@ -154,6 +155,7 @@ def each_collective_follows_the_order_of_its_ring():
     count, place = len(members), members.index(RANK)
     everyone = np.arange(24, dtype="float32").reshape(4, 3, 2) * np.float32([1, -1]) + 1
     xs, rows = everyone[members], slice(3 // count * place, 3 // count * (place + 1))
+    by_type = np.sum, np.max, np.min, np.prod, np.mean
     cases = [
         ("c_reducescatter", {"nranks": count}, xs.sum(0)[rows]),
         ("reduce_scatter", {"nranks": count}, xs.sum(0)[rows]),
@@ -165,8 +167,8 @@ def each_collective_follows_the_order_of_its_ring():
         ("broadcast", {"root": 0}, xs[0]),
         ("reduce", {"root_id": 0}, xs.sum(0)),
         ("c_allreduce_avg", {}, xs.mean(0)),
-        *(("all_reduce", {"reduce_type": n}, f(xs, 0)) for n, f in enumerate([np.sum, np.max, np.min, np.prod, np.mean])),
-    ]  # fmt: skip
+        *(("all_reduce", {"reduce_type": n}, reduce(xs, 0)) for n, reduce in enumerate(by_type)),
+    ]
     for number, (type, options, _) in enumerate(cases):
         source, target = ("X", "Out") if type.startswith(("c_", "allto")) else ("x", "out")
         program.add(type, {source: "x"}, {target: f"y{number}"}, ring_id=7, **options)

@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Callable
 
-from benchmarks import compression, cpu, host, memory, scaling, schedule, traffic, translate
+from benchmarks import compression, cpu, host, memory, scaling, schedule, time_to_accuracy, traffic, translate
 
 
 def main() -> None:
@@ -23,6 +23,7 @@ def main() -> None:
         "scaling": scaling.run,
         "memory": memory.run,
         "compression": compression.run,
+        "link": time_to_accuracy.run,
     }
     if unknown := set(options.parts) - set(parts):
         parser.error(f"there is no benchmark {min(unknown)}; choose from {', '.join(parts)}")
