@@ -101,6 +101,19 @@ def test_a_ring_is_given_as_numbers(command):
     assert "'12=a' is not like 12=0,2" in command("train", "m", "--inputs=i", "-o", "o", "--ring=12=a", status=2)
 
 
+def test_dropouts_that_share_a_drawn_seed_drop_the_same_elements():
+    program = LegacyProgram()
+    program.declare("x", dims=[256])
+    program.add("seed", {}, {"Out": "seed"}, seed=0)
+    for name in "first", "again":
+        program.add("dropout", {"X": "x", "Seed": "seed"}, {"Out": name}, dropout_prob=0.5)
+    trainer = Trainer(program.load(), fetch=["first", "again"])
+    earlier, later = (trainer.step({"x": np.ones(256, "float32")}) for _ in range(2))
+    assert 96 < earlier["first"].sum() < 160
+    assert np.array_equal(earlier["first"], earlier["again"]) and np.array_equal(later["first"], later["again"])
+    assert not np.array_equal(earlier["first"], later["first"])
+
+
 def fused(**attributes):
     program = LegacyProgram()
     program.declare("a", dims=[2]), program.declare("b", dims=[1, 3])

@@ -14,15 +14,15 @@ from irtool.translator.files.desc import read_program
 from irtool.translator.legacy import legacy_op, rules
 
 FIXTURES = Path(__file__).resolve().parent.parent / "tests" / "fixtures"
-_NOT_FORWARD = ("backward", "distributed", "optimizers")
+_NOT_FORWARD = ("backward", "distributed", "model_parallel", "optimizers")
 _PAGE = """\
 # Supported ops
 
 <!-- Written by `make ops-table`. -->
 
 irtool translates {total} legacy op types. {forward} are forward ops, and **{recorded}** of those have a test against
-values recorded from Paddle. The others are optimisers, collectives and backward ops. A † marks a type that is in no
-recorded program.
+values recorded from Paddle. The others are optimisers, ops for many ranks and backward ops. A † marks a type that is in
+no recorded program.
 
 A `*_grad` op needs no entry: it is derived from its forward op. An attribute value that a rule does not implement is
 refused by name. `irtool inspect MODEL` checks a whole model, and a plug-in can [add an op](adding-an-op.md).
@@ -60,6 +60,9 @@ def recorded_types() -> set[str]:
     for path in [*FIXTURES.glob("ops/*.npz"), FIXTURES / "gradients.npz"]:
         with np.load(path) as arrays:
             programs += [arrays[key].tobytes() for key in arrays if key.split("|")[1] == "program"]
+    for path in FIXTURES.glob("ranks/*.npz"):
+        with np.load(path) as arrays:
+            programs += [arrays[key].tobytes() for key in arrays if key.startswith(("main", "startup"))]
     return {op.type for data in programs for block in read_program(data) for op in block.ops}
 
 
