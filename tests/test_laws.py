@@ -12,7 +12,7 @@ import irtool
 from irtool.backends.triton.backend import make_plan
 from irtool.backends.triton.compiler import compile_kernels
 from irtool.backends.triton.target import H100
-from irtool.ir import DType, parse, pd, sizes, verify
+from irtool.ir import DType, Program, TensorType, parse, pd, sizes, verify
 from irtool.ir.builtin import FUSION
 from irtool.ir.rebuild import bind_inputs, rebuild
 from irtool.passes import pattern, rewrite, run_passes
@@ -209,3 +209,18 @@ def test_no_two_live_buffers_overlap(case):
         if op.definition is not FUSION:
             sources.update(zip(op.results, itertools.repeat(read)))
         assert all(holder[slots[value]] is value for value in read)
+
+
+def test_a_pass_need_not_allow_for_an_unknown_size_of_zero():
+    def reversed_tail(x):
+        return {"y": pd.strided_slice(x, [-1], [0], [-1], axes=[0])}
+
+    def doubled_rows(program):
+        with program.builder():
+            program.set_outputs({"y": pd.concat([program.outputs["y"]] * 2, 1)})
+
+    program = Program.build({"x": TensorType(DType.f32, (sizes.symbol("n"), 2))}, reversed_tail)
+    empty = st.just(Case(program, {"x": np.zeros((0, 2), "float32")}))
+    check_pass("decompose", empty)
+    with pytest.raises(AssertionError):
+        check_pass(["decompose", doubled_rows], empty)
