@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import pickle
 import sys
 from pathlib import Path
@@ -207,9 +208,20 @@ def two_stages(out_shape, dynamic_shape):
     return program.load()
 
 
+def two_stages_in_newer_ops():
+    program = LegacyProgram()
+    program.declare("x", dims=[-1, 2])
+    if RANK == 0:
+        program.add("p_send", {"x": "x"}, {}, peer=1, dynamic_shape=True)
+    else:
+        program.add("p_recv", {}, {"out": "x"}, peer=0, dtype=5, dynamic_shape=True)
+    program.add("scale", {"X": "x"}, {"Out": "y"}, scale=2.0)
+    return program.load()
+
+
 def a_sent_shape_may_change():
-    for backend in BACKENDS:
-        trainer = Trainer(two_stages([-1, 2], True), fetch=["y"], backend=backend, own_program=True)
+    for backend, program in itertools.product(BACKENDS, [two_stages([-1, 2], True), two_stages_in_newer_ops()]):
+        trainer = Trainer(program, fetch=["y"], backend=backend, own_program=True)
         for x in np.ones((3, 2), "float32"), np.float32([[1, 2]]):
             assert_same(trainer.step({} if RANK else {"x": x}), {"y": 2 * x})
     trainer = Trainer(two_stages([3, 2], False), own_program=True)

@@ -86,6 +86,7 @@ def test_every_rule_has_a_recorded_case():
         path.read_bytes() for path in FIXTURES.glob("training/**/*.pdmodel")
     ]
     recorded = {op.type for data in programs for block in read_program(data) for op in block.ops}
-    # Paddle runs these only on several GPUs. test_distributed.py checks them.
-    among_ranks = {type for type, rule in RULES.items() if rule.build.__module__.endswith(".distributed")} | {"dgc"}
+    # Paddle runs these only on several GPUs. test_distributed.py and test_fleet.py check them.
+    families = ".distributed", ".model_parallel"
+    among_ranks = {type for type, rule in RULES.items() if rule.build.__module__.endswith(families)} | {"dgc"}
     assert set(RULES) - recorded - among_ranks == set()
