@@ -4,6 +4,7 @@ import contextlib
 import io
 import itertools
 import pickle
+import shutil
 import sys
 from pathlib import Path
 from unittest import mock
@@ -37,8 +38,8 @@ def command(*words, status=0):
 
 def laid_out(name):
     job = Job(name, FOLDER)
-    job.write_programs(RANK)
-    variables = irtool.load(job.folder / f"main.{RANK}.pdmodel").parameters
+    main, _ = job.write_programs(RANK)
+    variables = irtool.load(main).parameters
     job.shapes = {name: value.shape for name, value in variables.items()}
     job.write(RANK, job.shapes)
     return job
@@ -124,8 +125,7 @@ def dgc_travels_once_in_every_form():
     expected = by_the_paper(batches)["w"]
     forms = [(name, "numpy", own) for name in ("dgc_fused", "dgc_unfused", "dgc_old") for own in (False, True)]
     for name, backend, own in [*forms, ("dgc_fused", "triton", False)]:
-        (job := Job(name, FOLDER)).write_programs(RANK)
-        main, startup = (irtool.load(job.folder / f"{kind}.{RANK}.pdmodel") for kind in ("main", "startup"))
+        main, startup = map(irtool.load, Job(name, FOLDER).write_programs(RANK))
         trainer, sent = Trainer(main, startup, backend=backend, own_program=own), []
         for g in batches:
             before = world().bytes_sent
@@ -278,7 +278,8 @@ def what_cannot_work_is_refused_on_every_rank():
 
     job = laid_out("pipeline")
     assert "makes ring 21 of the ranks [1, 0], not [0, 1]" in refusal(job, "--ring=21=0,1")
-    (job.folder / "only.0.npz").write_bytes((job.folder / f"state.{RANK}.npz").read_bytes()) if RANK == 0 else None
+    if RANK == 0:
+        shutil.copy(job.folder / "state.0.npz", job.folder / "only.0.npz")
     assert f"rank 1: {job.folder / 'only.1.npz'}" in refusal(job, state="only.{rank}.npz")
     inputs = read(job.folder / f"inputs.{RANK}.npz")
     for rows, cause in [

@@ -27,9 +27,12 @@ class Job:
         self.about = json.loads(str(self._arrays["about"]))
 
     def write_programs(self, rank):
+        """Gives the paths of the main program and of the startup program."""
         self.folder.mkdir(exist_ok=True)
-        for kind in "main", "startup":
-            (self.folder / f"{kind}.{rank}.pdmodel").write_bytes(self._arrays[f"{kind}{rank}"].tobytes())
+        paths = {kind: self.folder / f"{kind}.{rank}.pdmodel" for kind in ("main", "startup")}
+        for kind, path in paths.items():
+            path.write_bytes(self._arrays[f"{kind}{rank}"].tobytes())
+        return list(paths.values())
 
     def write(self, rank, shapes):
         """`shapes` are those of the rank's variables. Its inputs include those of the other stages."""

@@ -40,11 +40,6 @@ def test_on_every_rank(tmp_path, ranks, checks):
     assert output.split()[1::2] == checks.split()
 
 
-def programs_of(name, folder, rank=0):
-    (job := Job(name, folder)).write_programs(rank)
-    return [job.folder / f"{kind}.{rank}.pdmodel" for kind in ("main", "startup")]
-
-
 def test_what_opt_prints_for_each_rank_trains_as_one_process_does(command):
     spec = {"process_shape": [2], "dims_mapping": {"linear_0.w_0": [-1, 0]}}
     Path("spec.json").write_text(json.dumps(spec))
@@ -80,21 +75,22 @@ def test_a_sharded_program_keeps_its_part_of_the_weights(tmp_path):
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in RANKS.glob("*.npz") if path.stem != "one_process"))
 def test_the_text_of_a_job_reads_back(tmp_path, name):
-    for program in map(irtool.load, programs_of(name, tmp_path, rank=1)):
+    for program in map(irtool.load, Job(name, tmp_path).write_programs(1)):
         assert str(parse(str(program))) == str(program)
 
 
 @pytest.mark.parametrize("name", ["replicas", "local_sgd", "dgc_fused", "pipeline"])
 def test_a_job_for_two_ranks_is_refused_on_one_but_can_be_initialised(tmp_path, name):
-    main, startup = map(irtool.load, programs_of(name, tmp_path))
+    main, startup = map(irtool.load, Job(name, tmp_path).write_programs(0))
     with pytest.raises(irtool.IrtoolError, match=r"ring \d+ is for 2 ranks"):
         Trainer(main, startup)
     assert main.parameters.keys() <= initialize(startup).keys()
 
 
 def test_only_a_stage_of_a_pipeline_takes_micro_batches(tmp_path):
+    main, _ = Job("engine_pipeline", tmp_path).write_programs(0)
     with pytest.raises(irtool.IrtoolError, match="only a stage of Fleet's pipeline"):
-        irtool.load(programs_of("engine_pipeline", tmp_path)[0], micro_batches=2)
+        irtool.load(main, micro_batches=2)
 
 
 def test_a_ring_is_given_as_numbers(command):

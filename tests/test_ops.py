@@ -1,17 +1,21 @@
 """Every legacy op against what Paddle 2.6.2 computed for it."""
 
 import os
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 from marks import BACKENDS
-from recorded import FIXTURES, assert_close, op_cases
+from recorded import assert_close, op_cases
 
 import irtool
 from irtool.ir import parse
 from irtool.passes import run_passes
-from irtool.translator.files.desc import read_program
 from irtool.translator.legacy.legacy_op import RULES
+
+sys.path.append(str(Path(__file__).parents[1] / "tools"))
+from list_ops import recorded_types
 
 CASES, GRADIENTS = op_cases(), op_cases("gradients.npz")
 SAMPLE = CASES[:: 1 if os.environ.get("EVERY_CASE") else 4]
@@ -82,11 +86,6 @@ def test_backward_op_matches_paddle(case):
 
 
 def test_every_rule_has_a_recorded_case():
-    programs = [case.data for case in CASES + GRADIENTS] + [
-        path.read_bytes() for path in FIXTURES.glob("training/**/*.pdmodel")
-    ]
-    recorded = {op.type for data in programs for block in read_program(data) for op in block.ops}
     # Paddle runs these only on several GPUs. test_distributed.py and test_fleet.py check them.
-    families = ".distributed", ".model_parallel"
-    among_ranks = {type for type, rule in RULES.items() if rule.build.__module__.endswith(families)} | {"dgc"}
-    assert set(RULES) - recorded - among_ranks == set()
+    among_ranks = {type for type, rule in RULES.items() if rule.build.__module__.endswith(".distributed")}
+    assert set(RULES) - recorded_types() - among_ranks - {"p_send", "p_recv"} == set()
