@@ -15,7 +15,7 @@ from pathlib import Path
 from benchmarks.gpu.measurement import Measurement, Outcome, Status
 from benchmarks.gpu.parts import Part, all_parts
 from benchmarks.gpu.results import Results
-from benchmarks.gpu.running import take
+from benchmarks.gpu.running import Runner
 
 import irtool
 from irtool.backends.runtime.choosing import open_gpu
@@ -30,10 +30,14 @@ def parse_options() -> argparse.Namespace:
     add("--list", action="store_true", help="only name the parts")
     add("--output", type=Path, default=Path("build/gpu-bench.jsonl"), help="the file of figures, with a .log beside it")
     add("--seconds", type=float, default=_SECONDS, help="when to stop; with 0, only report what the file has")
+    add("--jobs", type=int, default=1, help="how many contenders compile at once; each is timed alone")
     add("--autotune", action="store_true", help="let irtool time its tiles")
     add("--small", action="store_true", help="rehearse at sizes that mean nothing, with torch on the CPU if need be")
     add("--eager", action="store_true", help="do not compile the peer, for a quick rehearsal")
-    return parser.parse_args()
+    options = parser.parse_args()
+    if options.autotune and options.jobs > 1:
+        parser.error("--autotune needs the GPU to itself, so it takes no --jobs")
+    return options
 
 
 def choose(parts: dict[str, Part], patterns: list[str]) -> dict[str, Part]:
@@ -70,6 +74,20 @@ def pending(parts: dict[str, Part], results: Results, seconds: float) -> list[Me
     return sorted(unfinished, key=lambda each: had_its_chance(results[each]))
 
 
+def take_all(measurements: list[Measurement], runner: Runner, results: Results, jobs: int) -> None:
+    def take(measurement: Measurement) -> None:
+        if runner.seconds_left:
+            outcome = runner.take(measurement)
+            results.add(measurement, outcome)
+            print(f"[{outcome.seconds:3.0f} s] {measurement}: {outcome}", flush=True)
+
+    with concurrent.futures.ThreadPoolExecutor(jobs) as pool:
+        try:
+            list(pool.map(take, measurements))
+        finally:
+            runner.stop()
+
+
 def report(parts: dict[str, Part], results: Results) -> None:
     for name, part in parts.items():
         if any(results[each].status is not Status.NOT_RUN for each in part.measurements):
@@ -84,15 +102,9 @@ def main() -> None:
         return
     gpu = find_gpu()
     results, log = Results(options.output, gpu), options.output.with_suffix(".log")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the measurement under way is stopped too
-    deadline = time.monotonic() + options.seconds
-    for measurement in pending(parts, results, options.seconds):
-        seconds_left = deadline - time.monotonic()
-        if seconds_left <= 0:
-            break
-        outcome = take(measurement, seconds_left, log)
-        results.add(measurement, outcome)
-        print(f"[{outcome.seconds:3.0f} s] {measurement}: {outcome}", flush=True)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the measurements under way are stopped too
+    runner = Runner(time.monotonic() + options.seconds, log)
+    take_all(pending(parts, results, options.seconds), runner, results, options.jobs)
     caveat = ", at sizes too small to mean anything" if options.small else ""
     print(f"\nThe median time of a call, and its range, on {gpu}{caveat}")
     report(parts, results)

@@ -1,11 +1,11 @@
-"""Times irtool or its peer, by one method. As a program it takes a measurement in JSON, and a file for its rounds."""
+"""Times irtool or its peer, by one method. As a program it takes a measurement in JSON, and talks to a `Runner`."""
 
 import itertools
 import json
+import os
 import sys
 import time
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from .measurement import IRTOOL, Measurement
@@ -35,25 +35,40 @@ def contender_of(measurement: Measurement) -> Contender:
     return Torch(measurement)
 
 
-def time_rounds(measurement: Measurement) -> Sequence[float]:
+def time_rounds(measurement: Measurement, await_turn: Callable[[], None]) -> Sequence[float]:
     """The milliseconds of a call in each round. The calls of a round follow each other without a wait."""
     warming, rounds, calls = (1, 2, 3) if measurement.is_small else (2, 7, 30)
     contender = contender_of(measurement)
     feeds = WORKLOADS[measurement.workload].feeds((warming + rounds) * calls + 1, measurement.is_small)
     inputs = itertools.cycle([contender.place(each) for each in feeds])
-    times = []
-    for _ in range(warming + rounds):
+
+    def one_round() -> float:
         contender.wait()
         start = time.perf_counter()
         for _ in range(calls):
             contender.call(next(inputs))
         contender.wait()
-        times.append((time.perf_counter() - start) / calls * 1e3)
+        return (time.perf_counter() - start) / calls * 1e3
+
+    one_round()  # in which it compiles
+    await_turn()
+    times = [one_round() for _ in range(warming - 1 + rounds)]
     if not contender.is_finite(contender.call(next(inputs))):
         sys.exit("its results are not finite")
-    return times[warming:]
+    return times[-rounds:]
+
+
+def main() -> None:
+    to_runner = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # what a library prints is for the log
+
+    def await_turn() -> None:
+        print("ready", file=to_runner)
+        input()
+
+    rounds = time_rounds(Measurement(**json.loads(sys.argv[1])), await_turn)
+    print(json.dumps(rounds), file=to_runner)
 
 
 if __name__ == "__main__":
-    _, described, path = sys.argv
-    Path(path).write_text(json.dumps(time_rounds(Measurement(**json.loads(described)))))
+    main()

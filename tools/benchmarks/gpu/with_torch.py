@@ -1,8 +1,11 @@
 """torch's side of a measurement, at its best settings for the precision."""
 
+import contextlib
+import fcntl
 import functools
+import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -14,6 +17,7 @@ from .measurement import EAGER, Measurement
 from .workloads import DGC_MOMENTUM, DGC_RATE, DGC_SPARSITY, WORKLOADS, Feeds, dgc_gradient
 
 Step = Callable[..., Any]
+_SHARED_FILE = os.open(__file__, os.O_RDONLY)  # opened once, so that one turn may begin inside another
 
 
 class DgcStep(nn.Module):  # type: ignore[misc]
@@ -41,6 +45,16 @@ def _with_weights_like_irtools(network: Any) -> Any:
     return network
 
 
+@contextlib.contextmanager
+def _turn_to_tune() -> Iterator[None]:
+    """Peers that compile at once must not time their choices at once."""
+    fcntl.flock(_SHARED_FILE, fcntl.LOCK_EX)
+    try:
+        yield
+    finally:
+        fcntl.flock(_SHARED_FILE, fcntl.LOCK_UN)
+
+
 class Torch:
     def __init__(self, measurement: Measurement) -> None:
         if not measurement.is_small and not torch.cuda.is_available():
@@ -58,11 +72,19 @@ class Torch:
         if self._mode == EAGER:
             return function
         from torch._inductor import config
+        from torch._inductor.runtime.benchmarking import benchmarker
 
         config.freezing = freezing
+        benchmarker.benchmark_gpu = _turn_to_tune()(benchmarker.benchmark_gpu)
         compiled = torch.compile(function, mode=self._mode)
+        is_first = True
 
         def step(*inputs: Any) -> Any:
+            nonlocal is_first
+            if is_first:
+                with _turn_to_tune():
+                    function(*inputs)  # cuDNN times its kernels now, and remembers its choices
+                is_first = False
             torch.compiler.cudagraph_mark_step_begin()
             return compiled(*inputs)
 
