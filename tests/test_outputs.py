@@ -66,7 +66,8 @@ def test_a_kill_at_any_rename_leaves_the_old_model_the_new_one_or_the_way_to_eit
     verb = "compile" if name == "compiled" else "translate"
     command(verb, "a", "-o", f"first/{name}")
     refusals = 0
-    for count in itertools.count(1):
+    is_sampled = name == "compiled" and not os.environ.get("EVERY_CASE")  # it has many files, and each try compiles
+    for count in itertools.count(1, 3 if is_sampled else 1):
         shutil.rmtree("out", ignore_errors=True)
         shutil.copytree("first", "out")
         done = irtool_process(verb, "b", "-o", f"out/{name}", before=at_rename(count, "os.kill(os.getpid(), 9)"))
