@@ -17,8 +17,16 @@ from .writers.legacy import write_legacy
 from .writers.weights import stored_types, weight_chunks
 
 
-def exported(program: Program, format: str) -> tuple[bytes, Program]:
-    return write_pir(program) if format == "json" else write_legacy(program)
+def exported(
+    program: Program, format: str, *, json_version: int | None = None, plain_ops: bool = False
+) -> tuple[bytes, Program]:
+    """The bytes of the file, and the program as it was written."""
+    if format == "json":
+        return write_pir(program, json_version, plain_ops)
+    if json_version is not None or plain_ops:
+        setting = "plain ops" if json_version is None else "a JSON version"
+        raise IrtoolError(f"{setting} can be chosen only for Paddle 3's .json, and this output is a .pdmodel")
+    return write_legacy(program)
 
 
 def program_content(data: bytes, format: str) -> Content:
@@ -28,9 +36,11 @@ def program_content(data: bytes, format: str) -> Content:
     return data.decode() if format == "json" else write
 
 
-def paddle_files(program: Program, path: Path, format: str) -> dict[Path, Content]:
+def paddle_files(
+    program: Program, path: Path, format: str, *, json_version: int | None = None, plain_ops: bool = False
+) -> dict[Path, Content]:
     """A program that was read without its weights is written without them."""
-    data, written = exported(program, format)
+    data, written = exported(program, format, json_version=json_version, plain_ops=plain_ops)
     alone = {path: program_content(data, format)}
     if is_stream(path):
         return alone

@@ -9,6 +9,7 @@ from typing import Any
 from ...ir import pd, sizes
 from ...ir.builtin import IF, PARAMETER, WHILE, YIELD
 from ...ir.core import Block, Op, Value, leaves
+from ...ir.errors import IrtoolError
 from ...ir.opdef import OpDef
 from ...ir.pd._common import spatial_axes
 from ...ir.pd.summation import in_letters
@@ -58,8 +59,10 @@ _IMPLIED: dict[OpDef[..., Any], Callable[[Op], dict[str, Any]]] = {
 }
 
 
-def write_pir(program: Program) -> tuple[bytes, Program]:
+def write_pir(program: Program, version: int | None = None, plain_ops: bool = False) -> tuple[bytes, Program]:
     """The bytes of the .json, and the program as it was written, whose weights go with them."""
+    if version not in (None, _VERSION):
+        raise IrtoolError(f"irtool does not write version {version!r} of Paddle's JSON")
     program = lower(program, _has_twin, "Paddle 3")
     pad_empty_yields(program)
     document = {
