@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from ._fetching import select_outputs
 from ._opening import read_located
 from ._plugins import load_installed
+from ._saving import MODEL_FORMATS, Spelling, model_files
 from .backends.triton.options import Options
 from .ir import IrtoolError, Program
 from .ir.rebuild import pin
 from .translator.files.disk import explaining_os_errors
 from .translator.files.outputs import write_files
 from .translator.files.suffixes import output_format
-from .translator.storage import ir_files
 
 if TYPE_CHECKING:
     from .backends.model import Model
@@ -46,22 +46,16 @@ def load(
     return program
 
 
-def save(program: Program, path: PathLike) -> None:
-    """Write a `.json` for Paddle 3 or a `.pdmodel` for Paddle 2.6, with a `.pdiparams` beside it.
+def save(program: Program, path: PathLike, *, json_version: int | None = None, plain_ops: bool = False) -> None:
+    """Write an `.onnx`, or a `.json` for Paddle 3 or a `.pdmodel` for Paddle 2.6 with a `.pdiparams` beside it.
 
     Any other `path` gets the program's text, and the same name followed by `.npz` gets its weights. A name that
-    promises another format, such as `.onnx`, is refused.
+    promises another format, such as `.pt`, is refused.
+    `json_version` chooses the version of a `.json`. With `plain_ops`, Paddle's files get the plain op even where
+    Paddle 3's default predictor mishandles it.
     """
-    write_program(program, Path(path), output_format(Path(path), "a program", "ir", "json", "pdmodel"))
-
-
-def write_program(program: Program, path: Path, format: str) -> None:
-    if format == "ir":
-        write_files(ir_files(program, path), program.sources)
-    else:
-        from .translator.exporting import paddle_files
-
-        write_files(paddle_files(program, path, format), program.sources)
+    format = output_format(Path(path), "a program", *MODEL_FORMATS)
+    write_files(model_files(program, Path(path), format, Spelling(json_version, plain_ops)), program.sources)
 
 
 def build(
@@ -75,11 +69,13 @@ def build(
     device: str = "auto",
     keep_fp32: Sequence[str] = (),
     without: Sequence[str] = (),
+    threads: int | None = None,
 ) -> Model:
-    """Make a program callable. `"triton"` runs on a GPU if there is one, and else in Triton's interpreter.
+    """Make a program callable, on `"numpy"`, `"onnxruntime"`, `"triton"` or `"auto"`, with its own copy of the weights.
 
-    The model has its own copy of the weights.
-    `shapes` pins the shapes of some inputs. The other arguments are for Triton.
+    `"triton"` runs on a GPU if there is one, and else in Triton's interpreter. `"auto"` takes a GPU, else ONNX Runtime,
+    else NumPy, and the model's `device` says which.
+    `shapes` pins the shapes of some inputs. `threads` is for ONNX Runtime, and the other arguments are for Triton.
     `precision` may be `"tf32"`, `"fp16"` or `"bf16"`. With the last two, `keep_fp32` names ops to leave in float32.
     `kernels` is a file from `compile`, whose functions replace the generated kernels of the same names.
     With `autotune`, a GPU times several tilings of each kernel once, and the choice is kept on disk.
@@ -89,7 +85,8 @@ def build(
 
     options = Options(precision, keep_fp32, without)
     with explaining_os_errors():
-        chosen = backend_named(backend, options, device, None if kernels is None else Path(kernels), autotune)
+        more = {} if threads is None else {"threads": threads}
+        chosen = backend_named(backend, options, device, None if kernels is None else Path(kernels), autotune, **more)
     return build_model(runnable(program, shapes), chosen)
 
 

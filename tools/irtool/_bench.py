@@ -30,11 +30,13 @@ def bench(
     device: str,
     arch: str | None,
     autotune: bool,
+    threads: int | None,
     seconds: float,
     options: Options,
 ) -> Figures:
     """With an `arch`, or without a GPU, the figures for Triton are estimates."""
-    chosen = backend_named(backend, options, device if arch is None else "interpreter", autotune=autotune)
+    more = {} if threads is None else {"threads": threads}
+    chosen = backend_named(backend, options, device if arch is None else "interpreter", autotune=autotune, **more)
     batch = next((len(feed) for feed in feeds.values() if feed.ndim), 1)
     figures: Figures = {"backend": backend, "precision": options.precision, "batch": batch}
     if not isinstance(chosen, TritonBackend):

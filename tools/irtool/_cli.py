@@ -15,6 +15,7 @@ from click.core import ParameterSource
 
 from . import __version__, _api
 from ._plugins import load_file, load_installed
+from ._saving import MODEL_FORMATS, Spelling, model_content, model_files
 from .backends.triton.options import DEFAULTS, OPTIMISATIONS, PRECISIONS, Options
 from .ir import IrtoolError, Program
 from .ir.errors import IrtoolWarning, printable, printable_lines
@@ -57,6 +58,15 @@ _shapes = click.option(
 )  # fmt: skip
 _params = click.option("--params", type=_PATH, help="The weights, if they are not beside MODEL: a file or a folder.")
 _backend = click.option("--backend", type=click.Choice(["numpy", "triton"]), default="numpy", show_default=True)
+_inference_backend = click.option(
+    "--backend", type=click.Choice(["numpy", "onnxruntime", "triton", "auto"]), default="numpy", show_default=True,
+    help="auto takes a GPU, else ONNX Runtime, else NumPy.",
+)  # fmt: skip
+_threads = click.option("--threads", type=click.IntRange(1), metavar="N", help="How many threads ONNX Runtime uses.")
+_json_version = click.option("--json-version", type=int, metavar="N", help="The version of Paddle 3's format to write.")
+_plain_ops = click.option(
+    "--plain-ops", is_flag=True, help="Write the plain op even where Paddle 3's default predictor mishandles it."
+)
 _precision = click.option(
     "--precision",
     type=click.Choice(PRECISIONS),
@@ -109,15 +119,14 @@ def _say(message: str) -> None:
     click.echo(f"irtool: {printable_lines(message)}".replace("\n", "\n  "), err=True)
 
 
-def _write(program: Program, output: Path | None, format: str) -> None:
+def _write(program: Program, output: Path | None, format: str, spelling: Spelling) -> None:
+    spelling.check(format)
     if output is not None:
-        _api.write_program(program, output, format)
+        write_files(model_files(program, output, format, spelling), program.sources)
     elif format == "ir":
         click.echo(str(program), nl=False)
     else:
-        from .translator.exporting import exported, program_content
-
-        send(program_content(exported(program, format)[0], format), sys.stdout.buffer)
+        send(model_content(program, format, spelling), sys.stdout.buffer)
 
 
 def _check_results_file(output: Path, sources: Sequence[Path]) -> None:
@@ -162,14 +171,18 @@ def cli() -> None:
 @click.option("--emit", type=click.Choice(PROGRAM_FORMATS), help="Default: by the output's suffix, else ir.")
 @_shapes
 @_kernel_options
+@_json_version
+@_plain_ops
 def translate(program: Program, output: Path | None, emit: str | None, shapes: _api.Shapes, **options: Any) -> None:
-    """Translate MODEL to IR text, Paddle 3's .json, a legacy .pdmodel, or Triton source (.py)."""
+    """Translate MODEL to IR text, ONNX, Paddle 3's .json, a legacy .pdmodel, or Triton source (.py)."""
+    spelling = Spelling(options.pop("json_version"), options.pop("plain_ops"))
     formats = (emit,) if emit else PROGRAM_FORMATS
     format = output_format(output, emit or "a program", *formats) if output else formats[0]
+    spelling.check(format)
     if format != "triton":
         if Options(**options) != DEFAULTS:
             raise click.UsageError("--precision and --without apply only to --emit triton")
-        _write(pin(program, shapes) if shapes else program, output, format)
+        _write(pin(program, shapes) if shapes else program, output, format, spelling)
     elif output is None:
         click.echo(_api.triton_source(program, shapes=shapes, **options), nl=False)
     else:
@@ -217,15 +230,17 @@ def _list_passes(context: click.Context, parameter: click.Parameter, wanted: boo
 @click.option("--timing", is_flag=True, help="Print how long each pass took.")
 @click.option("--reproducer", type=_PATH, help="If a pass fails, write the IR that it was given here.")
 @_shapes
+@_json_version
+@_plain_ops
 def opt(
     program: Program, passes: Sequence[str], output: Path | None, quiet: bool, timing: bool, reproducer: Path | None,
-    shapes: _api.Shapes, **printing: Any,
+    shapes: _api.Shapes, json_version: int | None, plain_ops: bool, **printing: Any,
 ) -> None:  # fmt: skip
     """Run passes over MODEL, verifying it after each, and print the result."""
     from ._reproducer import write_reproducer
     from .passes import PassError, run_passes
 
-    format = output_format(output, "a program", "ir", "json", "pdmodel") if output else "ir"
+    format = output_format(output, "a program", *MODEL_FORMATS) if output else "ir"
     if reproducer:
         output_format(reproducer, "a reproducer", "ir")
     check_outputs([output] if output else [], program.sources)
@@ -243,7 +258,7 @@ def opt(
     for name, seconds in [*timings, ("in all", sum(seconds for _, seconds in timings))] if timing else ():
         click.echo(f"{seconds * 1e3:9.1f} ms  {name}", err=True)
     if output or not quiet:
-        _write(program, output, format)
+        _write(program, output, format, Spelling(json_version, plain_ops))
 
 
 @cli.command()
@@ -252,7 +267,8 @@ def opt(
 @_fetch
 @click.option("--inputs", type=_PATH, help="An .npz file with an array for each input.")
 @click.option("-o", "--output", type=_PATH, required=True, help="The .npz file to write.")
-@_backend
+@_inference_backend
+@_threads
 @_device
 @_autotune
 @click.option("--kernels", type=_PATH, help="Use the kernels in this file, written by compile and perhaps edited.")
@@ -287,7 +303,7 @@ def run(
         feeds = checked_feeds(program, read_npz(inputs) if inputs else {})
         built = _api.build(program, backend, device=device, **options)
     write_files({output: npz_content(built(feeds).items())}, sources)
-    if backend == "triton":
+    if backend in ("triton", "auto"):
         _say(f"ran on {built.device}")
 
 
@@ -321,7 +337,8 @@ def compile_command(program: Program, output: Path, inputs: Path | None, arch: S
 )  # fmt: skip
 @click.option("--seed", type=click.IntRange(0), default=0, help="The seed of the random inputs.")
 @click.option("-p", "--passes", multiple=True, metavar="PASS[,PASS...]", help="Run these passes over B.")
-@_backend
+@_inference_backend
+@_threads
 @_device
 @_kernel_options
 @click.option(
@@ -365,7 +382,8 @@ def verify_command(
 @_with_program
 @click.option("--inputs", type=_PATH, help="An .npz file with an array for each input.  [default: random]")
 @_shapes
-@_backend
+@_inference_backend
+@_threads
 @_device
 @click.option("--arch", help="Estimate for this GPU architecture, and run nothing.  [default without a GPU: sm_90]")
 @_autotune
