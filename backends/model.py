@@ -10,7 +10,7 @@ from ..ir.arrays import bits_as_bfloat16
 from ..ir.errors import IrtoolError, UnmetRequirement
 from ..ir.names import divided_variable
 from ..ir.program import Program
-from ..ir.rebuild import pin, rebuild
+from ..ir.rebuild import check_declared, pin, rebuild, types_of
 from ..ir.types import Array, DType, TensorType, bind_shapes
 from .base import Runner
 from .offsets import check_offsets, check_unused_offsets, undivided_inputs
@@ -53,7 +53,7 @@ class Model:
         with self._general.turn(stream):
             feeds = _checked(self._inputs, inputs, self._general.adopt, self._undivided)
             shapes = {name: feed.shape for name, feed in feeds.items()}
-            symbols = bind_shapes(self._inputs, shapes)
+            symbols = bind_feeds(self._inputs, shapes)
             try:
                 check_not_empty(symbols)
                 results = self._general.run(list(feeds.values()), symbols, on_device)
@@ -62,8 +62,12 @@ class Model:
         return dict(zip(self._outputs, results))
 
 
-def types_of(program: Program) -> dict[str, TensorType]:
-    return {name: value.type for name, value in program.inputs.items()}
+def bind_feeds(inputs: Mapping[str, TensorType], shapes: Shapes) -> dict[str, int]:
+    try:
+        return bind_shapes(inputs, shapes)
+    except IrtoolError:
+        check_declared(inputs, shapes)  # which says more, and which a call that succeeds need not pay for
+        raise
 
 
 def check_not_empty(symbols: Mapping[str, int]) -> None:

@@ -21,13 +21,15 @@ from .types import TensorType, bind_shapes, format_shape
 
 # Given an old op and its new arguments, builds what replaces it, or returns None to have it copied.
 Visitor = Callable[[Op, dict[str, Any]], Value | Sequence[Value] | None]
+# Shapes by input name, in which None stands for any size.
+OpenShapes = Mapping[str, Sequence[int | None]]
 
 
 @in_bulk()
 def rebuild(
     program: Program,
     *,
-    shapes: Mapping[str, Sequence[int]] | None = None,
+    shapes: OpenShapes | None = None,
     inline: bool = False,
     visit: Visitor | None = None,
     only: Callable[[Op], bool] | None = None,
@@ -36,7 +38,7 @@ def rebuild(
     """A new program of the ops that `only` accepts, with the inputs in `shapes` pinned, decomposed if `inline`."""
     rebuilder = Rebuilder(visit)
     rebuilder.only = only
-    rebuilder.sizes.update(bind_inputs(program, shapes or {}))
+    rebuilder.sizes.update(bind_open(program, shapes or {}))
     body = Block(
         Value(TensorType(value.dtype, tuple(map(rebuilder.translate, value.shape))), name=value.name)
         for value in program.body.arguments
@@ -81,19 +83,80 @@ def data_read(ops: Sequence[Op], results: Sequence[Value]) -> set[Value]:
     return {x for x, stand_in in stand_ins.items() if stand_in in needed}
 
 
-def pin(program: Program, shapes: Mapping[str, Sequence[int]]) -> Program:
-    """A copy in which these inputs have these shapes."""
-    bind_inputs(program, shapes := {name: tuple(map(int, shape)) for name, shape in shapes.items()})
+def pin(program: Program, shapes: OpenShapes) -> Program:
+    """A copy in which these inputs have these shapes. A size that is `None` must be open already, and stays so."""
+    shapes = checked_shapes(shapes)
+    bind_open(program, shapes)
     try:
         return rebuild(program, shapes=shapes)
     except IrtoolError as error:
-        given = ", ".join(f"{name}{format_shape(tuple(shape))}" for name, shape in shapes.items())
-        raise IrtoolError(f"the program cannot take inputs of the shapes {given}: {error}") from error
+        raise unfit_shapes(shapes, error) from error
+
+
+def checked_shapes(shapes: OpenShapes) -> OpenShapes:
+    """Shapes that a user wrote, as tuples of plain integers and `None`."""
+    checked = {}
+    for name, shape in shapes.items():
+        try:
+            checked[name] = tuple(None if size is None else int(size) for size in shape)
+        except (TypeError, ValueError):
+            raise IrtoolError(f"the shape of '{name}' must be like (None, 3, 224, 224), not {shape!r}") from None
+        if any(size is not None and size < 0 for size in checked[name]):
+            raise IrtoolError(f"the shape of '{name}' has a negative size; None stands for any size")
+    return checked
+
+
+def check_declared(inputs: Mapping[str, TensorType], shapes: OpenShapes) -> None:
+    """Refuses a size other than the fixed one of an input, and says how to override that."""
+    for name, shape in shapes.items():
+        if name not in inputs or len(shape) != len(inputs[name].shape):
+            continue  # binding says what is wrong with these
+        declared = inputs[name].shape
+        if changes_fixed_size(declared, shape):
+            opened = tuple(given if size == given else None for size, given in zip(declared, shape))
+            raise IrtoolError(
+                f"the input '{name}' has the shape [{_spelled(shape)}], but the program takes "
+                f"{format_shape(declared)}; to override what the Paddle model declares, read it with "
+                f"--shape '{name}={_spelled(opened)}' or with irtool.load(..., shapes={{{name!r}: {opened}}})"
+            )
+
+
+def changes_fixed_size(declared: Sequence[Size], shape: Sequence[int | None]) -> bool:
+    return any(isinstance(size, int) and size != given for size, given in zip(declared, shape))
+
+
+def unfit_shapes(shapes: OpenShapes, cause: IrtoolError) -> IrtoolError:
+    given = ", ".join(f"{name}[{_spelled(shape)}]" for name, shape in shapes.items())
+    return IrtoolError(f"the program cannot take inputs of the shapes {given}: {cause}")
+
+
+def _spelled(shape: Sequence[int | None]) -> str:
+    return ",".join("?" if size is None else str(size) for size in shape)
+
+
+def types_of(program: Program) -> dict[str, TensorType]:
+    return {name: value.type for name, value in program.inputs.items()}
 
 
 def bind_inputs(program: Program, shapes: Mapping[str, Sequence[int]]) -> dict[str, int]:
     """The values that inputs of these shapes give to the program's symbols."""
-    return bind_shapes({name: value.type for name, value in program.inputs.items()}, shapes)
+    return bind_shapes(types_of(program), shapes)
+
+
+def bind_open(program: Program, shapes: OpenShapes) -> dict[str, int]:
+    """As `bind_inputs`, over the axes whose sizes are given."""
+    inputs, given = types_of(program), {}
+    check_declared(inputs, shapes)
+    for name, shape in shapes.items():
+        if name in inputs and None in shape:
+            type = inputs[name]
+            if len(shape) != len(type.shape):
+                message = f"the input '{name}' has the shape [{_spelled(shape)}]"
+                raise IrtoolError(f"{message}, but the program takes {format_shape(type.shape)}")
+            kept = tuple(size for size, wanted in zip(type.shape, shape) if wanted is not None)
+            inputs[name] = TensorType(type.dtype, kept)
+        given[name] = [size for size in shape if size is not None]
+    return bind_shapes(inputs, given)
 
 
 class Rebuilder:

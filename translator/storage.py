@@ -9,11 +9,14 @@ from ..ir import IrtoolError, Program, parse
 from ..ir.builtin import PARAMETER
 from ..ir.limits import check_tensor
 from ..ir.program import Weights
+from ..ir.rebuild import OpenShapes, changes_fixed_size
+from .declarations import redeclared_pir
 from .files.disk import explaining_os_errors, read_limited, stamp_of
 from .files.foreign import foreign_kind
 from .files.npz import Npz, npz_content
 from .files.outputs import Content, is_stream
 from .files.suffixes import in_any_case, suffix_of
+from .files.weights import Params
 from .legacy.load import load_legacy
 
 _LOOKS_LIKE_IR = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s|#[^\n]*\n)*irtool\.ir\s")
@@ -22,13 +25,31 @@ _UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 
 
 def read_model(
-    path: Path, params: Path | None, lod_levels: Mapping[str, int] | None = None, micro_batches: int = 1
+    path: Path,
+    params: Path | None,
+    lod_levels: Mapping[str, int] | None = None,
+    micro_batches: int = 1,
+    shapes: OpenShapes | None = None,
 ) -> Program:
+    """`shapes` overrides the fixed sizes that a Paddle file declares for its inputs."""
     with explaining_os_errors():
         stamp = stamp_of(path)
-        program = _read_any(path, params, lod_levels, micro_batches)
+        program = parse_model(path, read_limited(path), params, lod_levels, micro_batches, shapes)
         if path.is_file() and stamp_of(path) != stamp:  # its weights may be those of its successor
             raise IrtoolError("the file was replaced while irtool read it; load it again", path)
+    return program
+
+
+def parse_model(
+    path: Path,
+    data: bytes,
+    params: Params,
+    lod_levels: Mapping[str, int] | None = None,
+    micro_batches: int = 1,
+    shapes: OpenShapes | None = None,
+) -> Program:
+    """The program whose file holds `data`. With weights that are in memory too, `path` only names it in messages."""
+    program = _read_any(path, data, params, lod_levels, micro_batches, shapes)
     for op in program.body.walk():
         for result in op.results:
             try:
@@ -45,18 +66,33 @@ def format_of(path: Path, data: bytes) -> str:
     return "json" if suffix_of(path) == ".json" or _LOOKS_LIKE_JSON.match(data) else "pdmodel"
 
 
-def _read_any(path: Path, params: Path | None, lod_levels: Mapping[str, int] | None, micro_batches: int) -> Program:
-    data = read_limited(path)
+def _read_any(
+    path: Path,
+    data: bytes,
+    params: Params,
+    lod_levels: Mapping[str, int] | None,
+    micro_batches: int,
+    shapes: OpenShapes | None,
+) -> Program:
     format = format_of(path, data)
     if micro_batches < 1 or (micro_batches > 1 and format != "pdmodel"):
         raise IrtoolError(f"it cannot take {micro_batches} micro-batches; only a .pdmodel takes more than one", path)
     if format == "ir":
-        return _read_ir(path, data, params)
+        if not isinstance(params, Path | None):
+            raise IrtoolError("this is irtool's IR, which is read only from files", path)
+        program = _read_ir(path, data, params)
+        if any(changes_fixed_size(value.shape, (shapes or {}).get(name, ())) for name, value in program.inputs.items()):
+            raise IrtoolError("its fixed sizes are built into its ops; give the shapes to the Paddle model", path)
+        return program
     if format == "json":
         from .pir.reader import load_pir
 
-        return load_pir(path, data, params)
-    return load_legacy(path, data, params, lod_levels, micro_batches)
+        try:
+            data = redeclared_pir(data, shapes) if shapes else data
+        except IrtoolError as error:
+            raise error.at(path) from error.__cause__
+        return load_pir(path, data, params)  # type: ignore[arg-type]
+    return load_legacy(path, data, params, lod_levels, micro_batches, shapes)
 
 
 def weights_path(path: Path) -> Path:

@@ -13,7 +13,7 @@ from ._plugins import load_installed
 from ._saving import MODEL_FORMATS, Spelling, model_files
 from .backends.triton.options import Options
 from .ir import IrtoolError, Program
-from .ir.rebuild import pin
+from .ir.rebuild import checked_shapes, pin
 from .translator.files.disk import explaining_os_errors
 from .translator.files.outputs import write_files
 from .translator.files.suffixes import output_format
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from .backends.model import Model
 
 PathLike: TypeAlias = str | os.PathLike[str]
-Shapes: TypeAlias = Mapping[str, Sequence[int]]
+Shapes: TypeAlias = Mapping[str, Sequence[int | None]]
 
 
 def load(
@@ -32,18 +32,21 @@ def load(
     fetch: Sequence[str] = (),
     lod_levels: Mapping[str, int] | None = None,
     micro_batches: int = 1,
+    shapes: Shapes | None = None,
 ) -> Program:
     """Read a legacy model or a Paddle 3 `.json` (its file, prefix, folder or archive), or an `.ir` file.
 
     `params` names the weights if they are not beside it. `fetch` names variables to output instead of its own.
     `lod_levels` gives inputs of a legacy model more levels of offsets than it declares.
     A stage of Fleet's pipeline divides the rows of its inputs into `micro_batches`.
+    `shapes` gives inputs these shapes, whatever a Paddle file declares. `None` in one stands for any size.
     """
     load_installed()
-    program = read_located(Path(model), None if params is None else Path(params), lod_levels, micro_batches)
+    shapes = checked_shapes(shapes or {})
+    program = read_located(Path(model), None if params is None else Path(params), lod_levels, micro_batches, shapes)
     if fetch:
         select_outputs(program, [fetch] if isinstance(fetch, str) else fetch)
-    return program
+    return pin(program, shapes) if shapes else program
 
 
 def save(program: Program, path: PathLike, *, json_version: int | None = None, plain_ops: bool = False) -> None:

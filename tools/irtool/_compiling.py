@@ -10,7 +10,7 @@ import numpy as np
 
 from ._verify import generated_inputs
 from .backends.base import check_requirement, input_requirements
-from .backends.model import check_not_empty, checked_feeds
+from .backends.model import bind_feeds, check_not_empty, checked_feeds
 from .backends.offsets import undivided_inputs
 from .backends.runtime.device import Device, Function
 from .backends.runtime.executable import Executable
@@ -27,7 +27,7 @@ from .backends.triton.target import Target
 from .ir import IrtoolError, Program
 from .ir.custom import without_custom_composites
 from .ir.errors import UnmetRequirement
-from .ir.rebuild import bind_inputs, pin, rebuild
+from .ir.rebuild import pin, rebuild, types_of
 from .ir.sizes import Expr
 from .ir.types import Array, TensorType
 from .translator.files import compiled
@@ -143,7 +143,7 @@ def scheduled_for(
     if feeds is None:
         return program, general, {}
     shapes = {name: array.shape for name, array in feeds.items()}
-    symbols = bind_inputs(program, shapes)
+    symbols = bind_feeds(types_of(program), shapes)
     if _takes(general.fused, symbols):
         return program, general, symbols
     pinned = pin(program, shapes)

@@ -14,7 +14,7 @@ from .backends.triton.layers import name_of
 from .ir import IrtoolError, Op, Program, Value
 from .ir.arrays import is_float
 from .ir.builtin import PARAMETER
-from .ir.rebuild import bind_inputs, pin, rebuild
+from .ir.rebuild import OpenShapes, bind_open, pin, rebuild
 from .ir.sizes import Expr
 from .ir.types import FLOATS, Array, format_shape
 
@@ -81,9 +81,10 @@ def difference(expected: Array, actual: Array) -> Difference:
     return Difference(error, f"relative error {error:.1e}, largest {gaps.max(initial=0) * unit:.1e}")
 
 
-def generated_inputs(program: Program, shapes: Mapping[str, Sequence[int]], seed: int) -> dict[str, Array]:
+def generated_inputs(program: Program, shapes: OpenShapes, seed: int) -> dict[str, Array]:
     """Normal floats; integers of 0 or 1, which are valid as ids; and one sequence where rows are divided."""
-    random, sizes, feeds = np.random.default_rng(seed), bind_inputs(program, shapes), {}
+    random, feeds = np.random.default_rng(seed), {}
+    sizes = bind_open(program, shapes)
     for name, value in program.inputs.items():
         shape = [
             sizes.setdefault(size.text, _EXTENT if axis else _BATCH) if isinstance(size, Expr) else size

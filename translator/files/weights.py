@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from ...ir.errors import IrtoolError
-from ...ir.types import DType, TensorType
+from ...ir.program import Weights
+from ...ir.types import Array, DType, TensorType
 from . import methods
 from .archives import stays_inside
 from .desc import VarDesc
@@ -17,15 +18,21 @@ from .suffixes import in_any_case
 
 # Gives the stored variables of a program from the bytes of its file.
 VariablesReader = Callable[[bytes], Sequence[VarDesc]]
+# Where the weights are: a file or a folder, the bytes of such a file, an earlier reading, or with None beside the model.
+Params = Path | bytes | Weights | None
 
 
 def index_weights(
-    model: Path, params: Path | None, variables: Sequence[VarDesc], read_variables: VariablesReader | None = None
+    model: Path, params: Params, variables: Sequence[VarDesc], read_variables: VariablesReader | None = None
 ) -> dict[str, Record]:
     """The record of each variable, or nothing if no weights lie beside the model and none were named.
 
     With `read_variables`, the file may be one that the model shares with the other methods of its layer.
     """
+    if isinstance(params, bytes):
+        return records_of(model, params, _in_order(variables))
+    if isinstance(params, Weights):
+        return {each.name: _record_of(params[each.name], model) for each in variables if each.name in params}
     if params is not None and not params.exists():
         raise IrtoolError("no such file or folder", params)
     source = params or weights_file(model) or model.parent
@@ -54,6 +61,10 @@ def weights_file(model: Path, coming: Path | None = None) -> Path | None:
         if place == coming or os.path.isfile(place):
             return place
     return next(filter(os.path.isfile, methods.shared_places(model)), None)
+
+
+def _record_of(array: Array, path: Path) -> Record:
+    return Record(path, TensorType(DType(array.dtype.name), array.shape), lambda: array)
 
 
 def _in_order(variables: Iterable[VarDesc]) -> list[VarDesc]:

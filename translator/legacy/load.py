@@ -8,21 +8,30 @@ from ...ir.errors import IrtoolError
 from ...ir.lazy import np
 from ...ir.names import SEED
 from ...ir.program import Program, Weights
+from ...ir.rebuild import OpenShapes
+from ..declarations import redeclare_legacy
 from ..files.desc import DENSE, BlockDesc, read_program, read_stored_variables, stored_variables
-from ..files.weights import index_weights, usual_places
-from .driver import check_supported, translate
+from ..files.weights import Params, index_weights, usual_places
+from .driver import check_supported, fed_names, translate
 from .nesting import check_nesting
 
 
 @in_bulk()
 def load_legacy(
-    model: Path, data: bytes, params: Path | None, lod_levels: Mapping[str, int] | None = None, micro_batches: int = 1
+    model: Path,
+    data: bytes,
+    params: Params,
+    lod_levels: Mapping[str, int] | None = None,
+    micro_batches: int = 1,
+    shapes: OpenShapes | None = None,
 ) -> Program:
     try:
         blocks = read_program(data)
         check_supported(blocks)
         check_nesting(blocks)
         _declare_levels(blocks[0], lod_levels or {})
+        if shapes:
+            redeclare_legacy(blocks[0], fed_names(blocks[0]), shapes)
         stored = stored_variables(blocks)
         if other := [variable.name for variable in stored if variable.kind != DENSE]:
             raise IrtoolError(f"the weight '{other[0]}' is not a dense tensor")
