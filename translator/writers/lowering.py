@@ -1,11 +1,9 @@
-"""Brings a program down to the ops that a format has. Any other op is replaced by its meaning, a level at a time.
+"""Brings a program down to the ops that a format has. Any other op is replaced by its meaning, a level at a time."""
 
-In the result no argument is symbolic, and a list of integers holds numbers and vectors of one element.
-"""
-
+import abc
 import collections
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ...ir import pd, prim, sizes
@@ -27,7 +25,20 @@ _STRUCTURE = (PARAMETER, YIELD, IF, WHILE)
 
 
 def lower(program: Program, takes: Callable[[Op], bool], format: str) -> Program:
-    """A copy made of the ops that `takes` accepts. The offsets of sequences go after the other outputs."""
+    """A copy for one of Paddle's formats, made of the `pd` ops that `takes` accepts.
+
+    In it no argument is symbolic, and a list of integers holds numbers and vectors of one element.
+    """
+    program = for_inference(program)
+    legaliser = _PaddleLegaliser(program, takes)
+    legaliser.block(program.body)
+    sweep(program.body)
+    legaliser.check(format)
+    return program
+
+
+def for_inference(program: Program) -> Program:
+    """A copy that stores nothing. The offsets of sequences go after the other outputs."""
     program = rebuild(program)
     if updated := [name for name in program.updates if name != SEED]:
         raise IrtoolError(f"a training program cannot be exported, and this one updates '{updated[0]}'")
@@ -37,15 +48,14 @@ def lower(program: Program, takes: Callable[[Op], bool], format: str) -> Program
     for op in program.body:
         if op.definition is SET_PARAMETER:
             op.erase()
-    lowering = _Lowering(program, takes, _sequence_ops(program))
-    lowering.block(program.body, Measures())
-    sweep(program.body)
-    if refused := [op for op in program.body.walk() if op in lowering.refused]:
-        sources = {op.location or op: op.location.type if op.location else op.name for op in refused}
-        counts = collections.Counter(sources.values())
-        listed = ", ".join(f"{type} ({counts[type]})" for type in sorted(counts))
-        raise IrtoolError(f"these ops cannot be exported to {format}: {listed}")
     return program
+
+
+def counted(ops: Iterable[Op]) -> str:
+    """Lists ops as the user knows them: by the ops of the model that they came from."""
+    sources = {op.location or op: op.location.type if op.location else op.name for op in ops}
+    counts = collections.Counter(sources.values())
+    return ", ".join(f"{type} ({counts[type]})" for type in sorted(counts))
 
 
 def sweep(block: Block, kept: Callable[[Op], bool] = lambda op: False) -> None:
@@ -70,47 +80,107 @@ def _sequence_ops(program: Program) -> set[Op]:
     return found | {op for value in fed for op in value.users if not found or op.definition is not pd.assign}
 
 
-class _Lowering:
-    def __init__(self, program: Program, takes: Callable[[Op], bool], refused: set[Op]) -> None:
-        self.program, self.takes, self.refused = program, takes, refused
+class Legaliser(abc.ABC):
+    """Changes a program in place. What it can neither keep nor say otherwise stays too, and is noted in `refused`."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.refused: set[Op] = set()
+
+    @abc.abstractmethod
+    def takes(self, op: Op) -> bool:
+        """Whether the format has this op, with these arguments."""
+
+    @abc.abstractmethod
+    def rewriter(self, op: Op) -> Callable[..., Any] | None:
+        """A function of the op's arguments that says it in other ops. Without one, a composite's body does."""
+
+    def block(self, block: Block) -> None:
+        for op in block:
+            self.op(op)
+
+    def op(self, op: Op) -> Sequence[Value]:
+        """Legalise one op, and give the values that now stand for its results."""
+        if op.definition in _STRUCTURE or op in self.refused or self.takes(op):
+            self.keep(op)
+        elif (build := self.rewriter(op)) or op.definition.family is Family.COMPOSITE:
+            return self.replace(op, self.expand(op, build or op.definition.function))
+        else:
+            self.refused.add(op)
+        return op.results
+
+    def keep(self, op: Op) -> None:
+        for region in op.regions:
+            self.block(region)
+
+    def expand(self, op: Op, build: Callable[..., Any]) -> list[Value]:
+        with self.program.builder(op) as builder:
+            results = as_tuple(build(**op.arguments))
+        lowered: dict[Value, Value] = {}
+        for each in builder.created:
+            lowered.update(zip(each.results, self.op(each)))
+        return [lowered.get(result, result) for result in results]
+
+    def replace(self, op: Op, results: Sequence[Value]) -> Sequence[Value]:
+        """The new values take the old types, in whose terms later ops are written."""
+        for old, new in zip(op.results, results, strict=True):
+            new.type, new.contents, new.name = old.type, old.contents, new.name or old.name
+            old.replace_with(new)
+        op.erase()
+        return results
+
+    def check(self, format: str) -> None:
+        """Stop with the full list if the program still has ops that were refused."""
+        if refused := [op for op in self.program.body.walk() if op in self.refused]:
+            raise IrtoolError(f"these ops cannot be exported to {format}: {counted(refused)}")
+
+
+class _PaddleLegaliser(Legaliser):
+    """Paddle has no symbolic sizes, so this also computes each with ops."""
+
+    def __init__(self, program: Program, has: Callable[[Op], bool]) -> None:
+        super().__init__(program)
+        self.has, self.refused = has, _sequence_ops(program)
+        self.measures = Measures()
         self.checks_sizes = True
         self.guarded: set[Op | None] = set()
 
-    def block(self, block: Block, measures: Measures) -> None:
-        measures.note_shapes(block.arguments)
-        for op in block:
-            self.op(op, measures)
+    def takes(self, op: Op) -> bool:
+        return op.name.startswith("pd.") and _has_plain_attributes(op) and is_conventional(op) and self.has(op)
 
-    def op(self, op: Op, measures: Measures) -> Sequence[Value]:
-        """Lower one op in place, and give the values that now stand for its results."""
+    def rewriter(self, op: Op) -> Callable[..., Any] | None:
+        return rewriter(op)
+
+    def block(self, block: Block) -> None:
+        outer, self.measures = self.measures, Measures(self.measures)
+        self.measures.note_shapes(block.arguments)
+        super().block(block)
+        self.measures = outer
+
+    def op(self, op: Op) -> Sequence[Value]:
         results: Sequence[Value] = op.results
         if op.name.startswith("pd."):
             op.set_arguments(with_literals(op.definition, op.arguments))
-        if op.definition in _STRUCTURE or op in self.refused:
-            for region in op.regions:
-                self.block(region, Measures(measures))
+        if op in self.refused:
+            pass
         elif op.definition.family is Family.SIZES:
-            self.size_fact(op, measures)
+            self.size_fact(op)
         elif op.definition is pd.full and isinstance(op["value"], Expr) and op["shape"] == (1,):
             with self.program.builder(op):
-                results = self.replace(op, [cast(measures[op["value"]], op["dtype"])])
+                results = self.replace(op, [cast(self.measures[op["value"]], op["dtype"])])
         elif op.definition is pd.concat and op not in self.guarded and _may_join_nothing(op):
-            results = self.replace(op, self.expand(op, functools.partial(self.guarded_concat, op.result), measures))
-        elif op.name.startswith("pd.") and _has_plain_attributes(op) and is_conventional(op) and self.takes(op):
-            self.keep(op, measures)
-        elif (build := rewriter(op)) or op.definition.family is Family.COMPOSITE:
-            results = self.replace(op, self.expand(op, build or op.definition.function, measures))
+            results = self.replace(op, self.expand(op, functools.partial(self.guarded_concat, op.result)))
         else:
-            self.refused.add(op)
-        measures.note_shapes(results)
+            results = super().op(op)
+        self.measures.note_shapes(results)
         return results
 
-    def size_fact(self, op: Op, measures: Measures) -> None:
+    def size_fact(self, op: Op) -> None:
         if op.definition is prim.read_sizes:
-            measures.note_elements(op.symbols, op["x"])
+            self.measures.note_elements(op.symbols, op["x"])
         elif self.checks_sizes:  # irtool would rebuild for sizes that break a guess, and Paddle must stop
             with self.program.builder(op):
-                condition = holds(measures[op["left"]], op["relation"], measures[op["right"]])
+                condition = holds(self.measures[op["left"]], op["relation"], self.measures[op["right"]])
                 pd.assert_(condition, message=f"{op['left']} {op['relation']} {op['right']}")
         op.erase()
 
@@ -124,42 +194,37 @@ class _Lowering:
         is_empty = prim.eq(prim.full(like.numel, shape=(1,), dtype=DType.i64), 0)
         return if_else(is_empty, lambda: [prim.full(0, shape=like.shape, dtype=like.dtype)], join)
 
-    def keep(self, op: Op, measures: Measures) -> None:
+    def keep(self, op: Op) -> None:
+        if op.definition in _STRUCTURE:
+            super().keep(op)
+            return
         shown = {size for result in op.results for size in result.shape}
         if op.definition.family is Family.COMPOSITE and not shown.issuperset(op.symbols):
             # Only its meaning tells what these symbols are. The sweep removes whatever of it is not asked for.
-            checks, self.checks_sizes = self.checks_sizes, False
-            self.expand(op, op.definition.function, measures.aside())
-            self.checks_sizes = checks
+            before = self.checks_sizes, self.measures
+            self.checks_sizes, self.measures = False, self.measures.aside()
+            self.expand(op, op.definition.function)
+            self.checks_sizes, self.measures = before
         arguments = dict(op.arguments)
         with self.program.builder(op):
             for name, kind in flexible(op.definition).items():
                 if kind != "scalar" and not is_literal(arguments[name]):
-                    items = measures.listed(arguments[name])
+                    items = self.measures.listed(arguments[name])
                     if op.definition in (*INTERPOLATIONS, pd.topk):
                         items = tuple(cast(n, DType.i32) if isinstance(n, Value) else n for n in items)
                     arguments[name] = items if kind == "ints" else items[0]
         op.set_arguments(arguments)
 
-    def expand(self, op: Op, build: Callable[..., Any], measures: Measures) -> list[Value]:
-        drawn = self.program.symbols.drawn
-        first = len(drawn)
-        with self.program.builder(op) as builder:
-            results = as_tuple(build(**op.arguments))
-        if len(drawn) - first == len(op.symbols):
-            measures.aliases.update(zip(op.symbols, drawn[first:]))
-        lowered: dict[Value, Value] = {}
-        for each in builder.created:
-            lowered.update(zip(each.results, self.op(each, measures)))
-        return [lowered.get(result, result) for result in results]
+    def expand(self, op: Op, build: Callable[..., Any]) -> list[Value]:
+        def build_and_alias(**arguments: Any) -> Any:
+            drawn = self.program.symbols.drawn
+            first = len(drawn)
+            results = build(**arguments)
+            if len(drawn) - first == len(op.symbols):
+                self.measures.aliases.update(zip(op.symbols, drawn[first:]))
+            return results
 
-    def replace(self, op: Op, results: Sequence[Value]) -> Sequence[Value]:
-        """The new values take the old types, in whose terms later ops are written."""
-        for old, new in zip(op.results, results, strict=True):
-            new.type, new.contents, new.name = old.type, old.contents, new.name or old.name
-            old.replace_with(new)
-        op.erase()
-        return results
+        return super().expand(op, build_and_alias)
 
 
 def _may_join_nothing(op: Op) -> bool:
