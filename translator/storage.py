@@ -79,7 +79,7 @@ def _read_any(
         raise IrtoolError(f"it cannot take {micro_batches} micro-batches; only a .pdmodel takes more than one", path)
     if format == "ir":
         if not isinstance(params, Path | None):
-            raise IrtoolError("this is irtool's IR, which is read only from files", path)
+            raise IrtoolError("irtool's IR cannot be read from memory, nor again for other inputs; use Paddle's", path)
         program = _read_ir(path, data, params)
         if any(changes_fixed_size(value.shape, (shapes or {}).get(name, ())) for name, value in program.inputs.items()):
             raise IrtoolError("its fixed sizes are built into its ops; give the shapes to the Paddle model", path)

@@ -11,12 +11,13 @@ from .. import __version__
 from ..ir import IrtoolError
 from ..ir.errors import IrtoolWarning
 from ..translator.files.disk import explaining_os_errors
-from . import running, training, translating
+from . import deploying, running, training, translating
 from .shared import plugin_option, say
 
 _COMMANDS = (
     *(translating.inspect, translating.translate, translating.opt, translating.compile_command),
     *(running.run, running.verify_command, running.bench_command),
+    deploying.exec_command,
     *(training.train, training.init, training.merge),
 )
 
