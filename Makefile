@@ -65,7 +65,7 @@ gpu-bench:
 
 $(BIN)/.ready: setup.cfg
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -e ".[test,lint,distributed,bench]" $(TORCH)
+	$(BIN)/pip install -q -e ".[test,lint,distributed,onnx,bench]" $(TORCH)
 	touch $@
 
 $(OLDEST_TRITON)/.ready: setup.cfg

@@ -1,35 +1,80 @@
 """Chooses a backend, and makes a model of a program on it."""
 
+import importlib.util
+import warnings
 from pathlib import Path
 
-from ..ir.errors import IrtoolError
+from ..ir.errors import IrtoolError, IrtoolWarning
 from ..ir.program import Program
 from ..ir.rebuild import rebuild
 from .base import Backend, Store
 from .model import Model
 from .triton.options import DEFAULTS, Options
 
+_MOST_THREADS = 1024
+
 
 def backend_named(
-    name: str, options: Options = DEFAULTS, device: str = "auto", kernels: Path | None = None, autotune: bool = False
+    name: str,
+    options: Options = DEFAULTS,
+    device: str = "auto",
+    kernels: Path | None = None,
+    autotune: bool = False,
+    threads: int | None = None,
 ) -> Backend:
+    if name not in ("numpy", "onnxruntime", "triton", "auto"):
+        raise IrtoolError(f"there is no backend '{name}'; choose numpy, onnxruntime, triton or auto")
+    if threads is not None and (type(threads) is not int or not 1 <= threads <= _MOST_THREADS):
+        raise IrtoolError(f"the number of threads must be a whole number from 1 to {_MOST_THREADS}, not {threads!r}")
+    if threads is not None and name in ("numpy", "triton"):
+        raise IrtoolError("only the backends onnxruntime and auto take a number of threads")
+    if name == "auto":
+        name = "triton" if device != "auto" or _has_gpu() else "onnxruntime" if _has_onnxruntime() else "numpy"
     if name == "triton":
         from .triton.backend import TritonBackend
 
         return TritonBackend.on(device, options, kernels, autotune)
-    if name != "numpy":
-        raise IrtoolError(f"there is no backend '{name}'; choose numpy or triton")
     if options != DEFAULTS or device != "auto" or kernels is not None or autotune:
         raise IrtoolError("only the triton backend takes a precision, a device, kernels, autotuning or optimisations")
+    if name == "onnxruntime":
+        try:
+            from .onnxruntime.backend import OnnxRuntimeBackend
+        except ImportError as error:
+            raise IrtoolError(f"this backend needs an extra: pip install 'irtool[onnx]' ({error})") from error
+        return OnnxRuntimeBackend(threads)
     from .numpy.backend import NumpyBackend
 
     return NumpyBackend()
 
 
+def _has_gpu() -> bool:
+    from .runtime.choosing import open_gpu
+    from .runtime.device import NoGpu, UnusableGpu
+
+    try:
+        gpu = open_gpu("auto")
+        from .triton.backend import target_of
+        from .triton.compiler import check_driver
+
+        check_driver(gpu, target_of(gpu))
+    except NoGpu:
+        return False
+    except UnusableGpu as error:
+        warnings.warn(f"the GPU is not used: {error}", IrtoolWarning, stacklevel=2)
+        return False
+    return True
+
+
+def _has_onnxruntime() -> bool:
+    return all(map(importlib.util.find_spec, ("onnx", "onnxruntime")))
+
+
 def build_model(program: Program, backend: Backend) -> Model:
     program = bound_to(backend.store, program)
     program.weights = program.weights.owned(program.parameters)  # it reads them again for an unforeseen shape
-    return Model(program, backend.preparer(), backend.description)
+    model = Model(program, backend.preparer(), backend.description)
+    model.device = backend.description  # which may now tell of this program
+    return model
 
 
 def bound_to(store: Store, program: Program) -> Program:

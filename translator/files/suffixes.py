@@ -7,15 +7,15 @@ from ...ir.errors import IrtoolError
 
 ARCHIVES = (".tar", ".tgz", ".gz", ".bz2", ".xz", ".zip")
 PICKLES = (".pdparams", ".pdopt")
-PROGRAM_FORMATS = ("ir", "json", "pdmodel", "triton")
+PROGRAM_FORMATS = ("ir", "json", "pdmodel", "onnx", "triton")
 _FORMATS = {
     ".ir": "ir", ".json": "json", ".pdmodel": "pdmodel", "__model__": "pdmodel", ".py": "triton", ".npz": "npz",
-    ".pdparams": "pickle", ".pdopt": "pickle",
+    ".pdparams": "pickle", ".pdopt": "pickle", ".onnx": "onnx",
 }  # fmt: skip
 # Formats that no output of irtool may be named after. A name such as .txt or .bin promises none.
 _OTHERS = (
     *ARCHIVES,
-    *".pdiparams __params__ .nb .onnx .ort .pt .pth .pt2 .safetensors .gguf .pb .tflite .h5 .hdf5 .keras".split(),
+    *".pdiparams __params__ .nb .ort .pt .pth .pt2 .safetensors .gguf .pb .tflite .h5 .hdf5 .keras".split(),
     *".mlmodel .engine .trt .caffemodel .npy .pkl .pickle .mat .csv .yaml .yml .xml .dot .svg .png .jpg .pdf".split(),
 )
 

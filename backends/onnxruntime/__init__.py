@@ -1,0 +1,1 @@
+"""The backend that runs on ONNX Runtime, and leaves to NumPy what ONNX lacks."""

@@ -1,0 +1,98 @@
+"""Brings a program down to ONNX ops and the primitives that ONNX has, in two steps.
+
+`decomposed` takes apart what ONNX does not have whole. It comes first because it gives every size a definition, and
+passes may run on its result. `OnnxLegaliser` then rewrites the primitives that ONNX lacks.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from ...ir import pd, prim
+from ...ir.core import Op, Value
+from ...ir.opdef import Family, OpDef, as_tuple, current_builder
+from ...ir.program import Program
+from ...ir.rebuild import rebuild
+from ..writers.lowering import Legaliser, sweep
+from . import images, layers, primitives, recurrent
+from .nodes import Rules, node_of
+
+LAYERS: Rules = layers.RULES | images.RULES | recurrent.RULES
+_PASSING_ON = (Family.POINTWISE, Family.VIEW, Family.GATHER, Family.REDUCE, Family.SCAN)
+
+
+def decomposed(program: Program, whole: Rules, others: Rules) -> Program:
+    """A copy in primitives and ONNX ops.
+
+    A rule in `whole` is given the op's result in primitives before its arguments. One in `others` is not.
+    """
+
+    def claim(definition: OpDef[..., Any], arguments: dict[str, Any]) -> Any:
+        results = others[definition](**arguments) if definition in others else None
+        if results is None and definition in whole:
+            return _claim_whole(whole[definition], definition, arguments)
+        return results
+
+    program = rebuild(program, inline=True, claim=claim)
+    _spell_out_magnified(program)
+    remove_unused(program)
+    return program
+
+
+def remove_unused(program: Program) -> None:
+    sweep(program.body, _tells_of_sizes)
+
+
+def _tells_of_sizes(op: Op) -> bool:
+    return op.definition.family in (Family.SIZES, Family.COLLECTIVE) or bool(op.symbols)
+
+
+def _claim_whole(rule: Callable[..., Any], definition: OpDef[..., Any], arguments: dict[str, Any]) -> Any:
+    """The op's body is built too, for the types of its results and for what it requires of sizes."""
+    created = current_builder().created
+    first = len(created)
+    like = definition.function(**arguments)
+    body = created[first:]
+    results = rule(like, **arguments)
+    if results is None:
+        return like
+    for op in reversed(body):
+        is_used = any(result.users or result in as_tuple(results) for result in op.results)
+        if op.block is not None and not (is_used or op.has_effect or _tells_of_sizes(op)):
+            op.erase()
+    return results
+
+
+def _spell_out_magnified(program: Program) -> None:
+    """Engines round the least probabilities to 0, and Paddle's softmax has a floor. A logarithm would show either."""
+    magnified: set[Value] = set()
+    for op in reversed(list(program.body.walk())):
+        if op.definition in (prim.log, prim.pow) or op.definition is prim.div:
+            magnified.add(op["y"] if op.definition is prim.div else op["x"])
+        if magnified.isdisjoint(op.results):
+            continue
+        if op.definition.family in _PASSING_ON or node_of(op.results[0], "Clip", "GatherElements"):
+            magnified.update(op.operands)
+        elif node_of(op.results[0], "Softmax", "Sigmoid"):
+            definition = pd.softmax if op["type"] == "Softmax" else pd.sigmoid
+            with program.builder(op):
+                exact = definition.function(*op.operands, **op["attributes"])
+            exact.name = op.result.name
+            op.result.replace_with(exact)
+        for region in op.regions:
+            magnified.update(region.outputs)
+
+
+class OnnxLegaliser(Legaliser):
+    def takes(self, op: Op) -> bool:
+        return primitives.takes(op)
+
+    def rewriter(self, op: Op) -> Callable[..., Any] | None:
+        if op.definition in LAYERS:  # the rewrites that are shared with Paddle's writers build `pd` ops
+            return functools.partial(_as_layer, op)
+        return primitives.rewriter(op)
+
+
+def _as_layer(op: Op, **arguments: Any) -> Any:
+    like = op.result if len(op.results) == 1 else op.results
+    return LAYERS[op.definition](like, **arguments) or op.definition.function(**arguments)
