@@ -13,7 +13,7 @@ import attrs
 import numpy as np
 
 from ._fetching import select_outputs
-from ._verify import Form, difference, generated_inputs, is_among, unoptimized
+from ._verify import Form, difference, fitting_inputs, is_among, unoptimized
 from .ir import IrtoolError, Program
 from .ir.arrays import is_float
 from .ir.errors import IrtoolWarning
@@ -25,8 +25,6 @@ from .translator.files.weights import weights_file
 from .translator.storage import format_of, read_model
 
 _TOLERANCE = 1e-3
-# Tried in turn for the unknown sizes of an input. Text recognisers take only one height.
-_EXTENTS = (64, 48, 32, 224)
 
 
 @attrs.frozen
@@ -108,7 +106,7 @@ def _same_weights(a: Program, b: Program) -> bool:
 
 def _compute_the_same(a: Program, b: Program, paired: Mapping[str, str]) -> bool:
     """Raises if random inputs cannot tell."""
-    feeds, other_feeds = _random_feeds(a, b)
+    feeds, other_feeds = fitting_inputs(a, b)
     model = unoptimized(a)
     expected, actual = model(feeds), unoptimized(b)(feeds)
     if not all(_is_close(expected[name], actual[other]) for name, other in paired.items()):
@@ -136,18 +134,6 @@ def _agree_inside(a: Program, b: Program, feeds: dict[str, Array], other_feeds: 
         if value.users and not any(result in varying for user in value.users for result in user.results)
     ]
     return bool(last) and all(is_among(ours[value], list(theirs.values()), _TOLERANCE) for value in last)
-
-
-def _random_feeds(a: Program, b: Program) -> list[dict[str, Array]]:
-    """Two sets that both programs take."""
-    for extent in _EXTENTS:
-        shapes = {}
-        for name, value in a.inputs.items():
-            options = zip(value.shape, b.inputs[name].shape, [1, *[extent] * value.rank])
-            shapes[name] = [next(size for size in sizes if isinstance(size, int)) for sizes in options]
-        with contextlib.suppress(IrtoolError):
-            return [generated_inputs(a, shapes, seed) for seed in (0, 1)]
-    raise IrtoolError("no random input fits")
 
 
 def _is_close(expected: Array, actual: Array) -> bool:

@@ -1,5 +1,6 @@
 """Runs two forms of a model on the same inputs, and finds the first op at which they part."""
 
+import contextlib
 import math
 import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -7,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import attrs
 import numpy as np
 
+from ._onnx_file import OnnxFile
 from .backends.build import build_model
 from .backends.model import Model, checked_feeds
 from .backends.numpy.backend import NumpyBackend
@@ -21,6 +23,10 @@ from .ir.types import FLOATS, Array, format_shape
 Build = Callable[[Program], Model]
 # For the first axis and for the others. Networks often halve an image five times.
 _BATCH, _EXTENT = 1, 64
+# Tried in turn where the user is not there to give shapes. Text recognisers take only one height.
+_EXTENTS = (_EXTENT, 48, 32, 224)
+# A fast sigmoid is right to about the rounding of 1, however near to zero its result is.
+_NEAR_ZERO, _ROUNDING_OF_ONE = 1e-2, 1e-6
 
 
 def unoptimized(program: Program) -> Model:
@@ -38,6 +44,14 @@ class Form:
     build: Build
     as_stored: Callable[[Program], None] | None = None
 
+    @property
+    def input_names(self) -> Sequence[str]:
+        return list(self.program.inputs)
+
+    @property
+    def output_names(self) -> Sequence[str]:
+        return self.program.output_names
+
     def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         return self.build(self.program)(feeds)
 
@@ -54,10 +68,14 @@ class Form:
 
 @attrs.frozen
 class Difference:
-    """`error` is relative, in the L2 norm. It is infinite where types, integers or infinities differ."""
+    """`error` is relative, in the L2 norm. It is infinite where types, integers or infinities differ.
+
+    With `is_near_zero` the numbers are so small, and so close, that a relative error says nothing about them.
+    """
 
     error: float
     text: str
+    is_near_zero: bool = False
 
     def is_within(self, tolerance: float) -> bool:
         return self.error <= tolerance
@@ -78,7 +96,9 @@ def difference(expected: Array, actual: Array) -> Difference:
     unit = max(np.abs(a).max(initial=0), np.abs(b).max(initial=0)) or 1  # keeps the squares finite and above zero
     gaps = np.abs(a / unit - b / unit)
     error = float(np.linalg.norm(gaps) / (np.linalg.norm(a / unit) or 1))
-    return Difference(error, f"relative error {error:.1e}, largest {gaps.max(initial=0) * unit:.1e}")
+    largest = gaps.max(initial=0) * unit
+    is_near_zero = bool(unit < _NEAR_ZERO and largest < _ROUNDING_OF_ONE)
+    return Difference(error, f"relative error {error:.1e}, largest {largest:.1e}", is_near_zero)
 
 
 def generated_inputs(program: Program, shapes: OpenShapes, seed: int) -> dict[str, Array]:
@@ -102,17 +122,39 @@ def generated_inputs(program: Program, shapes: OpenShapes, seed: int) -> dict[st
     return feeds
 
 
-def compare(a: Form, b: Form, feeds: Mapping[str, Array], tolerance: float) -> tuple[list[str], bool]:
+def fitting_inputs(a: Program, b: Program) -> list[dict[str, Array]]:
+    """Two random sets, at the first of a few sizes that fits `a`. A size that either program fixes is kept."""
+    for extent in _EXTENTS:
+        shapes = {}
+        for name, value in a.inputs.items():
+            options = zip(value.shape, b.inputs[name].shape, [_BATCH, *[extent] * value.rank])
+            shapes[name] = [next(size for size in sizes if isinstance(size, int)) for sizes in options]
+        with contextlib.suppress(IrtoolError):
+            return [generated_inputs(a, shapes, seed) for seed in (0, 1)]
+    raise IrtoolError("no random input fits")
+
+
+def check_same_inputs(a: Form, b: Form | OnnxFile) -> None:
+    if set(a.input_names) != set(b.input_names):
+        raise IrtoolError(f"the inputs differ: {', '.join(a.input_names)} against {', '.join(b.input_names)}")
+
+
+def differences(expected: Mapping[str, Array], actual: Mapping[str, Array]) -> dict[str, Difference]:
+    pairs = _paired(list(expected), list(actual))
+    return {name: difference(expected[name], actual[other]) for name, other in pairs.items()}
+
+
+def compare(a: Form, b: Form | OnnxFile, feeds: Mapping[str, Array], tolerance: float) -> tuple[list[str], bool]:
     """A line for each output, and then one for the first op of `a` that `b` does not follow; and whether they agree."""
-    if set(a.program.inputs) != set(b.program.inputs):
-        raise IrtoolError(f"the inputs differ: {', '.join(a.program.inputs)} against {', '.join(b.program.inputs)}")
+    check_same_inputs(a, b)
     feeds = checked_feeds(a.program, feeds)
-    pairs = _paired(a.program.output_names, b.program.output_names)
-    expected, actual = a.run(feeds), b.run(feeds)
-    found = {name: difference(expected[name], actual[other]) for name, other in pairs.items()}
+    _paired(a.output_names, b.output_names)  # before the work
+    found = differences(a.run(feeds), b.run(feeds))
     wrong = [name for name in found if not found[name].is_within(tolerance)]
     lines = [f"{'DIFFERS' if name in wrong else 'agrees '}  {name}: {found[name].text}" for name in found]
-    if wrong:
+    if wrong and all(found[name].is_near_zero for name in wrong):
+        lines.append("these results are all near zero, as a detector's are on noise; give real inputs with --inputs")
+    if wrong and isinstance(b, Form):
         (outputs, ours), (_, theirs) = a.trace(feeds), b.trace(feeds)
         wrong_values = [outputs[name] for name in wrong]
         lines += _parting(wrong_values, ours, list(theirs.values()), tolerance, is_half=b.as_stored is not None)

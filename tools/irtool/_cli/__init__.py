@@ -17,7 +17,7 @@ from .shared import plugin_option, say
 _COMMANDS = (
     *(translating.inspect, translating.translate, translating.opt, translating.compile_command),
     *(running.run, running.verify_command, running.bench_command),
-    deploying.exec_command,
+    *(deploying.exec_command, deploying.convert),
     *(training.train, training.init, training.merge),
 )
 

@@ -4,18 +4,19 @@ import functools
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
 
 from .. import _api
-from ..backends.triton.options import Options
+from .._opening import read_located
+from ..backends.triton.options import DEFAULTS, Options
 from ..ir import IrtoolError, Program
 from ..ir.errors import printable
 from ..translator.files.npz import npz_content, read_npz
 from ..translator.files.outputs import check_outputs, write_files
-from ..translator.files.suffixes import output_format
+from ..translator.files.suffixes import output_format, suffix_of
 from .shared import (
     PATH,
     autotune_option,
@@ -33,7 +34,15 @@ from .shared import (
     with_program,
 )
 
+if TYPE_CHECKING:
+    from .._verify import Form
+    from ..backends.model import Model
+
 _TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2, "bf16": 8e-2}
+
+
+def _is_given(flag: str) -> bool:
+    return click.get_current_context().get_parameter_source(flag) is not ParameterSource.DEFAULT
 
 
 def _check_results_file(output: Path, sources: Sequence[Path]) -> None:
@@ -65,11 +74,10 @@ def run(
     from ..backends.model import checked_feeds
     from ..translator.files import compiled
 
-    given = click.get_current_context().get_parameter_source
-    is_as_compiled = all(given(name) is ParameterSource.DEFAULT for name in ("params", "fetch", "shapes", *options))
+    is_as_compiled = not any(map(_is_given, ("params", "fetch", "shapes", *options)))
     sources = [*plugins(), *filter(None, (inputs, options["kernels"]))]
     has_plan = compiled.has_plan(model)
-    if has_plan and given("backend") is ParameterSource.DEFAULT and not (model / compiled.PROGRAM).exists():
+    if has_plan and not _is_given("backend") and not (model / compiled.PROGRAM).exists():
         backend = "triton"  # the plan is all that the folder has
     if backend == "triton" and is_as_compiled and has_plan:
         sources += compiled.files_of(model)
@@ -94,7 +102,7 @@ def run(
 @click.option("--inputs", type=PATH, help="An .npz file with an array for each input.  [default: random]")
 @click.option(
     "--shape", "shapes", multiple=True, metavar="NAME=N,N,...", callback=parse_shapes,
-    help="The shape of a random input. Repeatable.",
+    help="The shape of a random input, whatever the models declare. Repeatable.",
 )  # fmt: skip
 @click.option("--seed", type=click.IntRange(0), default=0, help="The seed of the random inputs.")
 @click.option("-p", "--passes", multiple=True, metavar="PASS[,PASS...]", help="Run these passes over B.")
@@ -113,30 +121,52 @@ def verify_command(
 ) -> None:  # fmt: skip
     """Check that the models A and B compute the same. B is A again if it is left out.
 
-    A runs as it is, on NumPy. The passes, the backend and the precision apply to B.
+    A runs as it is, on NumPy. The passes, the backend and the precision apply to B. If B is an .onnx file, it runs as
+    it is, in ONNX Runtime.
     """
+    from .._onnx_file import OnnxFile
     from .._verify import Form, compare, generated_inputs, unoptimized
-    from ..backends.triton.backend import schedule
-    from ..backends.triton.target import H100
-    from ..passes import run_passes
 
     if len(params) > 2 or (inputs and shapes):
         raise click.UsageError("give --params at most twice, and either --inputs or --shape")
     if b is None and not passes and len(params) < 2 and options["backend"] == "numpy":
         raise click.UsageError("there is nothing to compare with; give B, --passes or --backend")
-    weights: Sequence[Path | None] = params or (None,)
-    load = functools.partial(_api.load, lod_levels=fed_levels(inputs))
-    first, second = load(a, params=weights[0]), load(b or a, params=weights[-1])
-    run_passes(second, passes)
-    feeds = read_npz(inputs) if inputs else generated_inputs(first, shapes, seed)
+    if suffix_of(a) == ".onnx":
+        raise click.UsageError("an .onnx file can only be B; give the Paddle model first")
     chosen = Options(options["precision"], options["keep_fp32"], options["without"])
+    weights: Sequence[Path | None] = params or (None,)
+    load = functools.partial(read_located, lod_levels=fed_levels(inputs), shapes=shapes)
+    first = Form(load(a, weights[0]), unoptimized)
+    second: Form | OnnxFile
+    if b is not None and suffix_of(b) == ".onnx":
+        is_elsewhere = options["backend"] != "onnxruntime" and _is_given("backend")
+        if passes or len(params) > 1 or chosen != DEFAULTS or _is_given("device") or is_elsewhere:
+            raise click.UsageError("an .onnx file runs as it is, in ONNX Runtime; of B's flags it takes only --threads")
+        second = OnnxFile(b, options["threads"])
+    else:
+        second = _form_under_test(load(b or a, weights[-1]), passes, chosen, options)
+    feeds = read_npz(inputs) if inputs else generated_inputs(first.program, shapes, seed)
     tolerance = _TOLERANCES[chosen.precision] if tolerance is None else tolerance
-    as_stored = functools.partial(schedule, target=H100, options=chosen) if chosen.half else None
-    forms = Form(first, unoptimized), Form(second, functools.partial(_api.build, **options), as_stored)
-    lines, agree = compare(*forms, feeds, tolerance)
+    lines, agree = compare(first, second, feeds, tolerance)
     click.echo("\n".join(map(printable, lines)))
     if not agree:
         raise IrtoolError(f"the two differ by more than {tolerance:g}")
+
+
+def _form_under_test(program: Program, passes: Sequence[str], chosen: Options, options: dict[str, Any]) -> "Form":
+    from .._verify import Form
+    from ..backends.triton.backend import schedule
+    from ..backends.triton.target import H100
+    from ..passes import run_passes
+
+    def build(each: Program) -> "Model":
+        model = _api.build(each, **options)
+        if options["backend"] == "auto" and each is program:  # and not again for a trace
+            say(f"B runs on {model.device}")
+        return model
+
+    run_passes(program, passes)
+    return Form(program, build, functools.partial(schedule, target=H100, options=chosen) if chosen.half else None)
 
 
 @click.command("bench")
