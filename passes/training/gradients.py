@@ -10,6 +10,7 @@ from ...ir.errors import IrtoolError
 from ...ir.names import gradient_name, gradient_of
 from ...ir.program import Program
 from ...ir.sizes import symbol
+from ...ir.trainable import trainable_parameters
 from ...ir.types import FLOATS, TensorType
 from ..manager import register_pass
 from ..optimise.cleanup import hoist_parameters
@@ -110,19 +111,6 @@ def differentiate(program: Program, *, wrt: str | Sequence[str] = "", loss: str 
     if missing := [name for name in _names(wrt) if name not in gradients]:
         raise IrtoolError(f"the variable '{missing[0]}' has no gradient, since the loss does not depend on it")
     program.set_outputs(program.outputs | {gradient_name(name): gradient for name, gradient in gradients.items()})
-
-
-def trainable_parameters(program: Program) -> list[str]:
-    """Those declared trainable. A legacy file does not say, so there it is every float but a running statistic."""
-    statistics = {
-        op[name]
-        for op in program.body.walk()
-        if op.definition in (pd.batch_norm, pd.batch_norm_)
-        for name in ("mean", "variance")
-    }
-    declared = {name: value.op["trainable"] for name, value in program.parameters.items() if value.op}
-    guesses = {name: value.dtype in FLOATS and value not in statistics for name, value in program.parameters.items()}
-    return [name for name, trainable in declared.items() if (guesses[name] if trainable is None else trainable)]
 
 
 def build_gradients(program: Program, sources: Mapping[str, Value], loss: Value | None) -> dict[str, Value]:
