@@ -1,8 +1,9 @@
 """Interpolation. Source positions are computed in float32, step by step as Paddle does, so that they round alike."""
 
 import functools
-import itertools
 from collections.abc import Sequence
+
+import attrs
 
 from .. import prim
 from ..core import Value
@@ -16,6 +17,49 @@ from ._common import check_rank, positions, repeated, spatial_axes, widened
 
 _CUBIC = -0.75
 CENTRED_ALWAYS = 2  # not a mode of Paddle's, but what 0 means in its linear and trilinear resizes in 3.3
+
+
+@attrs.frozen
+class Resize:
+    """Where a resize reads its input. Each list has an item for each spatial axis."""
+
+    method: str
+    axes: list[int]
+    extents: list[Size]
+    targets: list[Size]
+    factors: list[Value | None]
+    align_corners: bool
+    align_mode: int
+
+    @classmethod
+    def of(
+        cls, method: str, x: Value, size: Ints | None, scale: Sequence[float] | Value | None, data_format: str,
+        align_corners: bool, align_mode: int,
+    ) -> "Resize":  # fmt: skip
+        axes = list(spatial_axes(data_format, x.rank))
+        extents = [x.shape[axis] for axis in axes]
+        factors = _factors(scale, len(axes))
+        targets = prim.sizes_of(size) if size is not None else [_scaled(n, f) for n, f in zip(extents, factors)]
+        if len(targets) != len(axes):
+            raise IrtoolError(f"cannot resize {x.type}: it needs a size or a scale for each of {len(axes)} axes")
+        for target in targets:
+            prim.require_at_least(target, 1, f"cannot resize {x.type} to {list(targets)}")
+        return cls(method, axes, extents, list(targets), [*factors] or [None] * len(axes), align_corners, align_mode)
+
+    def sources(self, place: int) -> Value:
+        """The position in the input of each pixel of the output, along one spatial axis."""
+        target, factor = self.targets[place], self.factors[place]
+        step = _step(self.extents[place], target, factor, self.align_corners)
+        if self.align_corners or self.align_mode != CENTRED_ALWAYS:
+            step = prim.where(_number(target, DType.i32) > 1, step, 0.0)
+        if factor is not None and not self.align_corners:  # Paddle copies a tensor that keeps its size
+            kept = (prim.eq(_number(n, DType.i32), t) for n, t in zip(self.extents, self.targets))
+            step = prim.where(functools.reduce(prim.bit_and, kept), 1.0, step)
+        if self.method == "nearest":
+            sources = _sources(target, step, centred=False)
+            return prim.round(sources) if self.align_corners else sources
+        is_centred = self.method == "bicubic" or self.align_mode in (0, CENTRED_ALWAYS)
+        return _sources(target, step, centred=is_centred and not self.align_corners)
 
 
 def _interpolation(method: str, ranks: Sequence[int]) -> OpDef[..., Value]:
@@ -33,35 +77,17 @@ def _interpolation(method: str, ranks: Sequence[int]) -> OpDef[..., Value]:
         An `align_mode` of 0 or 2 samples at the centres of pixels. With 0, an output of one pixel takes the first.
         """
         check_rank(x, x.rank if x.rank in ranks else ranks[0])
-        axes = spatial_axes(data_format, x.rank)
-        extents = [x.shape[axis] for axis in axes]
-        factors = _factors(scale, len(axes))
-        targets = prim.sizes_of(size) if size is not None else [_scaled(n, f) for n, f in zip(extents, factors)]
-        if len(targets) != len(axes):
-            raise IrtoolError(f"cannot resize {x.type}: it needs a size or a scale for each of {len(axes)} axes")
-        for target in targets:
-            prim.require_at_least(target, 1, f"cannot resize {x.type} to {list(targets)}")
-        if list(targets) == extents:
+        resize = Resize.of(method, x, size, scale, data_format, align_corners, align_mode)
+        if resize.targets == resize.extents:
             return x
         y = x if method == "nearest" else widened(x)
-        for axis, extent, target, factor in itertools.zip_longest(axes, extents, targets, factors):
-            if method == "nearest" and not align_corners and _repeats(extent, target, factor):
+        along_axis = {"nearest": pixels_at, "bicubic": _cubic}.get(method, _linear)
+        for place, axis in enumerate(resize.axes):
+            extent, target = resize.extents[place], resize.targets[place]
+            if method == "nearest" and not align_corners and _repeats(extent, target, resize.factors[place]):
                 y = repeated(y, axis, target // extent)
-                continue
-            step = _step(extent, target, factor, align_corners)
-            if align_corners or align_mode != CENTRED_ALWAYS:
-                step = prim.where(_number(target, DType.i32) > 1, step, 0.0)
-            if factor is not None and not align_corners:  # Paddle copies a tensor that keeps its size
-                kept = (prim.eq(_number(n, DType.i32), t) for n, t in zip(extents, targets))
-                step = prim.where(functools.reduce(prim.bit_and, kept), 1.0, step)
-            if method == "nearest":
-                y = _nearest(y, axis, target, step, align_corners)
-            elif method == "bicubic":
-                y = _cubic(y, axis, _sources(target, step, centred=not align_corners))
             else:
-                y = _linear(
-                    y, axis, _sources(target, step, centred=not align_corners and align_mode in (0, CENTRED_ALWAYS))
-                )
+                y = along_axis(y, axis, resize.sources(place))
         return prim.convert(y, x.dtype)
 
     return OpDef(f"pd.{method}_interp", body, Family.COMPOSITE)
@@ -109,19 +135,14 @@ def _sources(target: Size, step: Value, centred: bool) -> Value:
     return (index + 0.5) * step - 0.5 if centred else index * step
 
 
-def _pixels(x: Value, axis: int, index: Value) -> Value:
+def pixels_at(x: Value, axis: int, index: Value) -> Value:
     index = prim.clamp(prim.cast(index, dtype=DType.i32), 0, x.shape[axis] - 1)
     return prim.take(x, index, axis=axis, checked=False)
 
 
-def _nearest(x: Value, axis: int, target: Size, step: Value, align_corners: bool) -> Value:
-    source = _sources(target, step, centred=False)
-    return _pixels(x, axis, prim.round(source) if align_corners else source)
-
-
 def _blend(x: Value, axis: int, taps: Sequence[tuple[Value, Value]]) -> Value:
     terms = [
-        _pixels(x, axis, index) * prim.along(prim.convert(weight, x.dtype), axis, x.rank) for index, weight in taps
+        pixels_at(x, axis, index) * prim.along(prim.convert(weight, x.dtype), axis, x.rank) for index, weight in taps
     ]
     return functools.reduce(prim.add, terms)
 

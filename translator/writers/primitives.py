@@ -13,7 +13,7 @@ from ...ir.prim import Int
 from ...ir.rebuild import replay
 from ...ir.sizes import Expr, Size, product
 from ...ir.types import FLOATS, HALVES, DType, Scalar, TensorType
-from . import windows
+from . import resizes, windows
 from .conventions import is_long
 from .parameters import is_literal, is_nan
 
@@ -314,6 +314,8 @@ _RULES: dict[OpDef[..., Any], Callable[..., Any]] = {
     )[1],
     pd.running_extreme_places: lambda x, axis, largest: (pd.cummax if largest else pd.cummin)(x, axis=axis)[1],
     pd.gather: _gather_rows,
+    pd.nearest_interp: functools.partial(resizes.gathered, "nearest"),
+    pd.bilinear_interp: functools.partial(resizes.gathered, "bilinear"),
     pd.equal: _nearly_equal,
     pd.not_equal: lambda x, y: pd.logical_not(pd.equal(x, y)),
     pd.assert_: _assert_all,
