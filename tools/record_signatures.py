@@ -42,6 +42,7 @@ def signature(declaration: str) -> dict[str, Any]:
         "operands": [each.split()[1].removesuffix("_") for each in parameters if each.startswith("pir::Value")],
         "attributes": dict(attribute(each) for each in parameters if not each.startswith("pir::Value")),
         "results": re.findall(r"(\w+)\(\) \{ return result\(", declaration),
+        "has_gradient": "VjpInterface" in declaration,
     }
 
 

@@ -48,6 +48,8 @@ def paddle_files(
         weights, names = _weights_place(path), stored_types(written)
         if names and not any(name in written.weights for name in names) and not weights.exists():
             return alone
+        if format == "json" and not names and not weights.exists():
+            return alone  # Paddle 3's predictor needs no file then, and fails on an empty one
         others = _other_readers(weights, path, program)
         for other in others:
             if not _keeps_its_weights(other, weights, written):

@@ -22,7 +22,7 @@ from .signatures import RENAMED, SIGNATURES, UNLIKE, means_the_same
 _HARMLESS = frozenset(
     """place struct_name stop_gradient persistable op_role chunk_id origin_id op_callstack op_namescope name is_test
     infer_flags im2col_step numeric_stable_mode sparse target_shape return_index return_inverse return_counts
-    is_sorted""".split()
+    is_sorted is_inplace""".split()
 )
 
 

@@ -29,8 +29,9 @@ from ..writers.lowering import sweep
 from .encoding import Json, decode_attribute, decode_type
 from .importers import PirOp, find_importer
 from .signatures import SIGNATURES
+from .versions import RELEASES
 
-_VERSIONS = range(1, 5)
+_VERSIONS = tuple(RELEASES)
 _DIALECTS = {"0": "builtin", "1": "pd_op", "2": "cf"}
 _INPUTS, _OUTPUTS = ("1.data", "1.feed"), ("1.fetch", "0.shadow_output")
 _STRUCTURE = ("p", "0.combine", "0.split", "0.slice", "1.if", "1.while", "2.yield", *_INPUTS, *_OUTPUTS)

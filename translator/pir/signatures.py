@@ -23,11 +23,12 @@ class Signature:
     operands: list[str]
     attributes: dict[str, list[Any]]
     results: list[str]
+    has_gradient: bool = False
 
 
 # Paddle declares these outside the generated header, or only since 3.0.
 _BY_HAND = {
-    "expand": Signature(["x", "shape"], {}, ["out"]),
+    "expand": Signature(["x", "shape"], {}, ["out"], has_gradient=True),
     "increment": Signature(["x"], {"value": ["f32", 1.0]}, ["out"]),
     "assign_out_": Signature(["x", "output"], {}, ["out"]),
     "assert": Signature(["cond", "data"], {"summarize": ["i64", -1]}, []),

@@ -1,4 +1,4 @@
-"""Writes a program as PIR JSON, in version 1: Paddle 3.0 reads no other, and later releases upgrade it."""
+"""Writes a program as PIR JSON."""
 
 import itertools
 import json
@@ -9,30 +9,29 @@ from typing import Any
 from ...ir import pd, sizes
 from ...ir.builtin import IF, PARAMETER, WHILE, YIELD
 from ...ir.core import Block, Op, Value, leaves
-from ...ir.errors import IrtoolError
 from ...ir.opdef import OpDef
 from ...ir.pd._common import spatial_axes
 from ...ir.pd.summation import in_letters
 from ...ir.program import Program
-from ...ir.types import DType, TensorType
+from ...ir.types import FLOATS, DType, TensorType
 from ..writers.conventions import arguments_of, outputs_of
 from ..writers.lowering import lower
 from ..writers.parameters import flexible, is_literal, is_nan
 from ..writers.weights import stored_types
+from .axes import plain_axes
 from .empties import pad_empty_yields
 from .encoding import Json, declared_shape, encode_attribute, encode_type
+from .predictor import is_mishandled, may_overwrite_operand
 from .signatures import RENAMED, SIGNATURES, UNLIKE, means_the_same
+from .trainable import QUANTISERS, trainable_weights
+from .versions import MOST_PORTABLE, attributes_in, check_version
 
-_VERSION = 1
 _CPU = (1, 0, "")
 _BYTE_OUTPUTS = ("mask", "reserve", "reserve_space", "dropout_state_out")
 _INDEX_OUTPUTS = {"arg_max": DType.i64, "medians": DType.i64, "dst_count": DType.i32}
 
 # Written as what they mean, since Paddle's own kernels fail on some arguments, or round in another order.
-_SPELLED_OUT = re.compile(
-    r"batch_norm_|crop|full_batch_size_like|logspace|nanmedian|share_data|"
-    r"fake_\w+|\w*quantize_linear|moving_average_abs_max_scale"
-)
+_SPELLED_OUT = re.compile(f"batch_norm_|crop|full_batch_size_like|logspace|nanmedian|share_data|{QUANTISERS.pattern}")
 
 
 def _has_no_centred_lone_pixel(op: Op) -> bool:
@@ -60,14 +59,18 @@ _IMPLIED: dict[OpDef[..., Any], Callable[[Op], dict[str, Any]]] = {
 
 
 def write_pir(program: Program, version: int | None = None, plain_ops: bool = False) -> tuple[bytes, Program]:
-    """The bytes of the .json, and the program as it was written, whose weights go with them."""
-    if version not in (None, _VERSION):
-        raise IrtoolError(f"irtool does not write version {version!r} of Paddle's JSON")
-    program = lower(program, _has_twin, "Paddle 3")
+    """The bytes of the .json, and the program as it was written, whose weights go with them.
+
+    With `plain_ops`, ops are written as themselves even where Paddle's default predictor gets them wrong.
+    """
+    version = MOST_PORTABLE if version is None else version
+    check_version(version)
+    writer = _Writer(version, trainable_weights(program), plain_ops)
+    program = lower(program, lambda op: _has_twin(op) and (plain_ops or not is_mishandled(op)), "Paddle 3")
     pad_empty_yields(program)
     document = {
-        "base_code": {"magic": "pir", "trainable": True, "version": _VERSION},
-        "program": {"regions": [_Writer().program(program)]},
+        "base_code": {"magic": "pir", "trainable": True, "version": version},
+        "program": {"regions": [writer.program(program)]},
     }
     return json.dumps(document, separators=(",", ":"), ensure_ascii=False).encode() + b"\n", program
 
@@ -94,7 +97,10 @@ def _pir_arguments(op: Op) -> dict[str, Any]:
 
 
 class _Writer:
-    def __init__(self) -> None:
+    def __init__(self, version: int, trainable: set[str], plain_ops: bool) -> None:
+        self.version, self.trainable, self.plain_ops = version, trainable, plain_ops
+        self.dtypes: dict[int, DType] = {}
+        self.differentiable: set[int] = set()  # the values that a gradient may flow back through
         self.ids: dict[Value, int] = {}
         self.weights: dict[str, int] = {}
         self.ops: list[Json] = []
@@ -103,9 +109,7 @@ class _Writer:
     def program(self, program: Program) -> Json:
         number = next(self.blocks)
         for name, type in stored_types(program).items():
-            self.weights[name] = next(self.result_ids)
-            result = {"%": self.weights[name], "TT": encode_type(type)}
-            self.ops.append({"#": "p", "A": [0, 1, 1, name], "DA": [], "O": result, "OA": [1, 1, 0], "QA": []})
+            self.weights[name] = self.weight(name, type)
         for name, value in program.inputs.items():
             attributes = {
                 "name": ("str", name), "shape": ("intarray", declared_shape(value.type)),
@@ -118,18 +122,44 @@ class _Writer:
             self.ops[-1]["OA"].append({"AT": encode_attribute("bool[]", [True]), "N": "persistable"})
         return _region(number, [], self.ops)
 
+    def weight(self, name: str, type: TensorType) -> int:
+        id, is_trainable = next(self.result_ids), name in self.trainable
+        self.note(id, type, is_trainable)
+        flags = [1, int(not is_trainable), int(is_trainable)]  # persistable, stop_gradient, trainable
+        result = {"%": id, "TT": encode_type(type)}
+        self.ops.append({"#": "p", "A": [0, 1, 1, name], "DA": [], "O": result, "OA": flags, "QA": []})
+        return id
+
+    def note(self, id: int, type: TensorType | Sequence[TensorType], has_gradient: bool) -> None:
+        self.dtypes[id] = (type if isinstance(type, TensorType) else type[0]).dtype if type != [] else DType.bool
+        if has_gradient and self.dtypes[id] in FLOATS:
+            self.differentiable.add(id)
+
     def add(
         self, name: str, operands: Sequence[int], types: Sequence[Any], attributes: Mapping[str, Any] | None = None
     ) -> list[int]:
-        ids = [next(self.result_ids) for _ in types]
+        ids, attributes = [next(self.result_ids) for _ in types], dict(attributes or {})
+        has_gradient = self.has_gradient(name, operands)
+        for id, type in zip(ids, types):
+            self.note(id, type, has_gradient)
+        if not self.plain_ops and operands and may_overwrite_operand(name[2:], self.dtypes.get(operands[0])):
+            attributes["is_inplace"] = "bool", True
+        stops = encode_attribute("bool[]", [id not in self.differentiable for id in ids])
         self.ops.append({
             "#": name,
-            "A": [{"AT": encode_attribute(*typed), "N": key} for key, typed in (attributes or {}).items()],
+            "A": [{"AT": encode_attribute(*typed), "N": key} for key, typed in attributes.items()],
             "I": [{"%": operand} for operand in operands],
             "O": [{"%": id, "TT": encode_type(type)} for id, type in zip(ids, types)],
-            "OA": [{"AT": encode_attribute("bool[]", [True] * len(ids)), "N": "stop_gradient"}] if ids else [],
+            "OA": [{"AT": stops, "N": "stop_gradient"}] if ids else [],
         })  # fmt: skip
         return ids
+
+    def has_gradient(self, name: str, operands: Sequence[int]) -> bool:
+        """Paddle refuses to train at all if a gradient reaches an op that has none."""
+        if name in ("1.data", "1.if", "1.while"):
+            return True
+        signature = SIGNATURES.get(name.removeprefix("1."))
+        return (signature is None or signature.has_gradient) and not self.differentiable.isdisjoint(operands)
 
     def block(self, block: Block) -> None:
         for op in block:
@@ -152,6 +182,8 @@ class _Writer:
         for region in op.regions:
             self.ops, number = [], next(self.blocks)
             self.ids.update(zip(region.arguments, self.argument_ids))
+            for value in region.arguments:
+                self.note(self.ids[value], value.type, has_gradient=True)
             self.block(region)
             # A yielded tensor is shared rather than copied, so each must be one of its own.
             yielded = [self.add("1.assign", [self.ids[value]], [value.type])[0] for value in region.outputs]
@@ -197,7 +229,7 @@ class _Writer:
         return self.constant(argument, TensorType(dtype if dtype.convert(argument) == argument else DType.f64, (1,)))
 
     def plain(self, op: Op) -> None:
-        name, arguments = op.name.removeprefix("pd."), _pir_arguments(op)
+        name, arguments = op.name.removeprefix("pd."), _pir_arguments(op) | plain_axes(op)
         signature, renamed = SIGNATURES[name], RENAMED.get(name, {})
         kinds = {renamed.get(key, key): kind for key, kind in flexible(op.definition).items()}
         operands = [self.operand(arguments.get(key), kinds.get(key)) for key in signature.operands]
@@ -205,7 +237,7 @@ class _Writer:
             operands[-1] = self.constant(0, TensorType(DType.u8, (1,)))
         attributes = {
             key: (type, arguments.get(key, default[0] if default else None))
-            for key, (type, *default) in signature.attributes.items()
+            for key, (type, *default) in attributes_in(self.version, name).items()
         }
         outputs = outputs_of(op.definition, op.arguments, op.results)
         outputs += [None] * (len(signature.results) - len(outputs))
