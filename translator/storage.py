@@ -10,7 +10,6 @@ from ..ir.builtin import PARAMETER
 from ..ir.limits import check_tensor
 from ..ir.program import Weights
 from ..ir.rebuild import OpenShapes, changes_fixed_size
-from .declarations import redeclared_pir
 from .files.disk import explaining_os_errors, read_limited, stamp_of
 from .files.foreign import foreign_kind
 from .files.npz import Npz, npz_content
@@ -85,12 +84,10 @@ def _read_any(
             raise IrtoolError("its fixed sizes are built into its ops; give the shapes to the Paddle model", path)
         return program
     if format == "json":
+        from .pir.declarations import with_shapes
         from .pir.reader import load_pir
 
-        try:
-            data = redeclared_pir(data, shapes) if shapes else data
-        except IrtoolError as error:
-            raise error.at(path) from error.__cause__
+        data = with_shapes(path, data, shapes) if shapes else data
         return load_pir(path, data, params)  # type: ignore[arg-type]
     return load_legacy(path, data, params, lod_levels, micro_batches, shapes)
 

@@ -106,7 +106,10 @@ def _same_weights(a: Program, b: Program) -> bool:
 
 def _compute_the_same(a: Program, b: Program, paired: Mapping[str, str]) -> bool:
     """Raises if random inputs cannot tell."""
-    feeds, other_feeds = fitting_inputs(a, b)
+    fitting = next(fitting_inputs(a, b), None)
+    if fitting is None:
+        raise IrtoolError("no random input fits")
+    feeds, other_feeds = fitting
     model = unoptimized(a)
     expected, actual = model(feeds), unoptimized(b)(feeds)
     if not all(_is_close(expected[name], actual[other]) for name, other in paired.items()):

@@ -54,7 +54,7 @@ def save(program: Program, path: PathLike, *, json_version: int | None = None, p
 
     Any other `path` gets the program's text, and the same name followed by `.npz` gets its weights. A name that
     promises another format, such as `.pt`, is refused.
-    `json_version` chooses the version of a `.json`. With `plain_ops`, Paddle's files get the plain op even where
+    `json_version` chooses the version of a `.json`. With `plain_ops`, it gets the plain op even where
     Paddle 3's default predictor mishandles it.
     """
     format = output_format(Path(path), "a program", *MODEL_FORMATS)
@@ -88,8 +88,7 @@ def build(
 
     options = Options(precision, keep_fp32, without)
     with explaining_os_errors():
-        more = {} if threads is None else {"threads": threads}
-        chosen = backend_named(backend, options, device, None if kernels is None else Path(kernels), autotune, **more)
+        chosen = backend_named(backend, options, device, None if kernels is None else Path(kernels), autotune, threads)
     return build_model(runnable(program, shapes), chosen)
 
 

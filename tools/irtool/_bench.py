@@ -35,8 +35,8 @@ def bench(
     options: Options,
 ) -> Figures:
     """With an `arch`, or without a GPU, the figures for Triton are estimates."""
-    more = {} if threads is None else {"threads": threads}
-    chosen = backend_named(backend, options, device if arch is None else "interpreter", autotune=autotune, **more)
+    device = device if arch is None else "interpreter"
+    chosen = backend_named(backend, options, device, autotune=autotune, threads=threads)
     batch = next((len(feed) for feed in feeds.values() if feed.ndim), 1)
     figures: Figures = {"backend": backend, "precision": options.precision, "batch": batch}
     if not isinstance(chosen, TritonBackend):

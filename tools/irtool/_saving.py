@@ -1,7 +1,6 @@
 """The files of a model, in each format that irtool writes."""
 
 from pathlib import Path
-from typing import Any
 
 import attrs
 
@@ -14,19 +13,15 @@ MODEL_FORMATS = ("ir", "json", "pdmodel", "onnx")
 
 @attrs.frozen
 class Spelling:
-    """The choices that Paddle's formats leave open."""
+    """The choices that Paddle 3's format leaves open."""
 
     json_version: int | None = None
     plain_ops: bool = False
 
     def check(self, format: str) -> None:
-        if self.json_version is not None and format != "json":
-            raise IrtoolError("a JSON version applies only to a .json for Paddle 3")
-        if self.plain_ops and format not in ("json", "pdmodel"):
-            raise IrtoolError("plain ops apply only to Paddle's formats, .json and .pdmodel")
-
-    def keywords(self) -> dict[str, Any]:
-        return {} if self == Spelling() else attrs.asdict(self)
+        if format != "json" and self != Spelling():
+            setting = "plain ops" if self.json_version is None else "a JSON version"
+            raise IrtoolError(f"{setting} can be chosen only for Paddle 3's .json")
 
 
 def model_files(program: Program, path: Path, format: str, spelling: Spelling) -> dict[Path, Content]:
@@ -39,7 +34,7 @@ def model_files(program: Program, path: Path, format: str, spelling: Spelling) -
         return onnx_files(program, path)
     from .translator.exporting import paddle_files
 
-    return paddle_files(program, path, format, **spelling.keywords())
+    return paddle_files(program, path, format, json_version=spelling.json_version, plain_ops=spelling.plain_ops)
 
 
 def model_content(program: Program, format: str, spelling: Spelling) -> Content:
@@ -49,4 +44,5 @@ def model_content(program: Program, format: str, spelling: Spelling) -> Content:
         return content
     from .translator.exporting import exported, program_content
 
-    return program_content(exported(program, format, **spelling.keywords())[0], format)
+    data, _ = exported(program, format, json_version=spelling.json_version, plain_ops=spelling.plain_ops)
+    return program_content(data, format)

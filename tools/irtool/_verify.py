@@ -3,7 +3,7 @@
 import contextlib
 import math
 import shlex
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import attrs
 import numpy as np
@@ -24,7 +24,7 @@ Build = Callable[[Program], Model]
 # For the first axis and for the others. Networks often halve an image five times.
 _BATCH, _EXTENT = 1, 64
 # Tried in turn where the user is not there to give shapes. Text recognisers take only one height.
-_EXTENTS = (_EXTENT, 48, 32, 224)
+_EXTENTS = (_EXTENT, 48, 32, 224, 8)
 # A fast sigmoid is right to about the rounding of 1, however near to zero its result is.
 _NEAR_ZERO, _ROUNDING_OF_ONE = 1e-2, 1e-6
 
@@ -122,16 +122,15 @@ def generated_inputs(program: Program, shapes: OpenShapes, seed: int) -> dict[st
     return feeds
 
 
-def fitting_inputs(a: Program, b: Program) -> list[dict[str, Array]]:
-    """Two random sets, at the first of a few sizes that fits `a`. A size that either program fixes is kept."""
+def fitting_inputs(a: Program, b: Program) -> Iterator[list[dict[str, Array]]]:
+    """Two random sets at each of a few sizes, if that fits `a`. A size that either program fixes is kept."""
     for extent in _EXTENTS:
         shapes = {}
         for name, value in a.inputs.items():
             options = zip(value.shape, b.inputs[name].shape, [_BATCH, *[extent] * value.rank])
             shapes[name] = [next(size for size in sizes if isinstance(size, int)) for sizes in options]
         with contextlib.suppress(IrtoolError):
-            return [generated_inputs(a, shapes, seed) for seed in (0, 1)]
-    raise IrtoolError("no random input fits")
+            yield [generated_inputs(a, shapes, seed) for seed in (0, 1)]
 
 
 def check_same_inputs(a: Form, b: Form | OnnxFile) -> None:

@@ -18,7 +18,7 @@ from .suffixes import in_any_case
 
 # Gives the stored variables of a program from the bytes of its file.
 VariablesReader = Callable[[bytes], Sequence[VarDesc]]
-# Where the weights are: a file or a folder, the bytes of such a file, an earlier reading, or with None beside the model.
+# The weights: a file or a folder, the bytes of such a file, or an earlier reading. With None they are beside the model.
 Params = Path | bytes | Weights | None
 
 

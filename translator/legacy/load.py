@@ -9,7 +9,7 @@ from ...ir.lazy import np
 from ...ir.names import SEED
 from ...ir.program import Program, Weights
 from ...ir.rebuild import OpenShapes
-from ..declarations import redeclare_legacy
+from ..declarations import overridden
 from ..files.desc import DENSE, BlockDesc, read_program, read_stored_variables, stored_variables
 from ..files.weights import Params, index_weights, usual_places
 from .driver import check_supported, fed_names, translate
@@ -31,7 +31,7 @@ def load_legacy(
         check_nesting(blocks)
         _declare_levels(blocks[0], lod_levels or {})
         if shapes:
-            redeclare_legacy(blocks[0], fed_names(blocks[0]), shapes)
+            _declare_shapes(blocks[0], shapes)
         stored = stored_variables(blocks)
         if other := [variable.name for variable in stored if variable.kind != DENSE]:
             raise IrtoolError(f"the weight '{other[0]}' is not a dense tensor")
@@ -46,6 +46,12 @@ def load_legacy(
         program.weights[SEED] = np.zeros((), "int64")
     program.sources = (model, *dict.fromkeys(record.path for record in records.values()))
     return program
+
+
+def _declare_shapes(block: BlockDesc, shapes: OpenShapes) -> None:
+    for name in shapes.keys() & block.variables.keys() & set(fed_names(block)):
+        variable = block.variables[name]
+        block.variables[name] = variable._replace(dims=overridden(variable.dims, shapes[name]))
 
 
 def _declare_levels(block: BlockDesc, lod_levels: Mapping[str, int]) -> None:

@@ -104,7 +104,10 @@ class Converter:
         with tempfile.TemporaryDirectory(prefix="irtool-converted-") as name:
             drafts = {path: Path(name, path.name) for path in contents}
             write_files({drafts[path]: content for path, content in contents.items()}, ())
-            result = verdict(original, self._reopened(drafts, target), feeds, self.tolerance)
+            try:
+                result = verdict(original, self._reopened(drafts, target), feeds, self.tolerance)
+            except IrtoolError as error:
+                raise IrtoolError(str(error).replace(name, str(target.parent))) from error
             copies = {path: functools.partial(_copy, source) for path, source in (sides | drafts).items()}
             write_files(copies, [*original.sources, *sides.values()])
         self._written[target] = shown

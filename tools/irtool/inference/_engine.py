@@ -1,9 +1,11 @@
 """Runs a model on the sizes and offsets that it is fed, whatever its file declares, as Paddle's predictor does."""
 
 import collections
-from collections.abc import Mapping, Sequence
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
-import attrs
 import numpy as np
 
 from ..backends.base import Backend
@@ -18,13 +20,14 @@ from ._source import Source
 _VARIANTS_KEPT = 8
 
 
-@attrs.frozen
 class _Variant:
-    """One build of the model. `lod_levels` are those that it was translated for, beside the declared ones."""
+    """One translation of the model. `lod_levels` are those that it was made for, beside the declared ones."""
 
-    model: Model
-    inputs: Mapping[str, TensorType]
-    lod_levels: Mapping[str, int]
+    def __init__(self, program: Program, lod_levels: Mapping[str, int], build: Callable[[Program], Model]) -> None:
+        self.inputs, self.lod_levels = types_of(program), lod_levels
+        self.first = build(program)
+        self._build_another = None if program.updates else functools.partial(build, program)
+        self._idle = [self.first]
 
     def takes(self, shapes: Shapes, lod_levels: Mapping[str, int]) -> bool:
         taken = lod_levels_of(self.inputs)
@@ -40,7 +43,23 @@ class _Variant:
         for name, depth in lod_levels_of(self.inputs).items():
             if name + ".lod" * depth not in feeds:
                 raise IrtoolError(f"the input '{name}' is divided into sequences; give {depth} level(s) with set_lod")
-        return self.model({name: _converted(feeds[name], type) for name, type in self.inputs.items()})
+        with self._borrowed() as model:
+            return model({name: _converted(feeds[name], type) for name, type in self.inputs.items()})
+
+    @contextlib.contextmanager
+    def _borrowed(self) -> Iterator[Model]:
+        """The calls of one `Model` take turns, so clones that run at the same time each need one."""
+        if self._build_another is None:  # a model that changes its variables must take turns
+            yield self.first
+            return
+        try:
+            model = self._idle.pop()
+        except IndexError:
+            model = self._build_another()
+        try:
+            yield model
+        finally:
+            self._idle.append(model)
 
 
 class Engine:
@@ -48,10 +67,13 @@ class Engine:
 
     def __init__(self, source: Source, backend: Backend) -> None:
         self._source, self._backend = source, backend
-        self._declared = self._build(source.program, {})
+        if not source.program.output_names:
+            raise IrtoolError("this is not an inference model: it fetches nothing", source.path)
+        self._building = threading.Lock()
+        self._declared = _Variant(source.program, {}, self._build)
         self._others: collections.deque[_Variant] = collections.deque(maxlen=_VARIANTS_KEPT)
-        self.device = self._declared.model.device
-        self.input_names = [name for name in source.program.inputs if not divided_variable(name)[1]]
+        self.device = self._declared.first.device
+        self.input_names = source.input_names()
         self.output_names = [name for name in source.program.output_names if not divided_variable(name)[1]]
 
     def run(self, given: Mapping[str, Array]) -> dict[str, Array]:
@@ -91,12 +113,11 @@ class Engine:
             raise unfit_shapes(shapes, error) from error
 
     def _build_for(self, shapes: OpenShapes, lod_levels: Mapping[str, int]) -> _Variant:
-        return self._build(self._source.translated(shapes, lod_levels), lod_levels)
+        return _Variant(self._source.translated(shapes, lod_levels), lod_levels, self._build)
 
-    def _build(self, program: Program, lod_levels: Mapping[str, int]) -> _Variant:
-        if not program.output_names:
-            raise IrtoolError("this is not an inference model: it fetches nothing", self._source.path)
-        return _Variant(build_model(program, self._backend), types_of(program), lod_levels)
+    def _build(self, program: Program) -> Model:
+        with self._building:
+            return build_model(program, self._backend)
 
 
 def _opened(type: TensorType, shape: Sequence[int]) -> list[int | None]:

@@ -6,9 +6,10 @@ from pathlib import Path
 from .._opening import located
 from .._plugins import load_installed
 from ..ir import IrtoolError, Program
+from ..ir.names import divided_variable
 from ..ir.rebuild import OpenShapes
 from ..translator.files.disk import read_limited
-from ..translator.storage import parse_model
+from ..translator.storage import format_of, parse_model
 from ._config import Settings
 
 _IN_MEMORY = Path("the model in memory")
@@ -30,8 +31,16 @@ class Source:
         else:
             raise IrtoolError("the Config names no model; give it one with set_model or set_model_buffer")
         weights = self.program.weights
-        self.program.weights = weights.owned(weights)
+        self.program.weights = weights.owned(set(weights))
         self.program.weights.hint = f"none was found beside {self.path}; give Config the weights' file too"
+
+    def input_names(self) -> list[str]:
+        """Paddle 3's predictor lists them in the order of their ops, whatever their columns say."""
+        if format_of(self.path, self._data) != "json":
+            return [name for name in self.program.inputs if not divided_variable(name)[1]]
+        from ..translator.pir.declarations import inputs_in_op_order
+
+        return inputs_in_op_order(self._data)
 
     def translated(self, shapes: OpenShapes, lod_levels: Mapping[str, int]) -> Program:
         """The program with other fixed sizes, or more levels of offsets, than it declares."""
