@@ -55,8 +55,7 @@ class NumpyExecutor(Walker):
             check_requirement(op, symbols)
         self.symbols = dict(symbols)
         try:
-            # A result may be a view of an input or a weight, and the caller is free to write to it.
-            results = [np.array(result, order="C") for result in self.walk(feeds)]
+            results = self.handed_over(self.walk(feeds))
         finally:
             self._transfers.clear()  # those of a failed run would keep their connections open
         for name, array in self.updates.items():
@@ -64,6 +63,10 @@ class NumpyExecutor(Walker):
             self._store[name] = array if is_own else np.array(array, order="C")
         self.updates = {}
         return results
+
+    def handed_over(self, results: Sequence[Array]) -> list[Array]:
+        """A result may be a view of an input or a weight, and the caller is free to write to it."""
+        return [np.array(result, order="C") for result in results]
 
     def execute(self, op: Op, arguments: dict[str, Any]) -> Sequence[Array]:
         if op.definition is PARAMETER:

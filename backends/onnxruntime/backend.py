@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
+import numpy as np
 import onnxruntime
 
 from ...ir import pd, prim
@@ -96,6 +97,10 @@ class _Executor(NumpyExecutor):
         self._sessions = sessions
         outputs = program.body.outputs
         self._is_own = [bool(x.made_by(PART)) and len(x.users) == outputs.count(x) == 1 for x in outputs]
+
+    def handed_over(self, results: Sequence[Array]) -> list[Array]:
+        """What comes straight from a session is new already."""
+        return [array if is_own else np.array(array, order="C") for array, is_own in zip(results, self._is_own)]
 
     def execute(self, op: Op, arguments: dict[str, Any]) -> Sequence[Array]:
         if op.definition is PART:

@@ -10,6 +10,7 @@ from ...ir.types import Array
 from ...translator.onnx.emitter import embed, emit, is_small, refer_to
 
 _ONLY_FATAL_ERRORS = 4  # the others are raised too
+_SLOWER_FUSIONS = ["SkipLayerNormFusion"]  # an addition and LayerNormalization take a quarter of its time
 
 
 class EngineError(Exception):
@@ -35,7 +36,9 @@ class Session:
         options.add_external_initializers(list(large), weights)
         self._inputs = list(part.inputs)
         try:
-            self._session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+            self._session = onnxruntime.InferenceSession(
+                model.SerializeToString(), options, ["CPUExecutionProvider"], disabled_optimizers=_SLOWER_FUSIONS
+            )
         except Exception as error:
             raise EngineError(str(error)) from error
         self._session.disable_fallback()

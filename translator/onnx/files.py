@@ -10,8 +10,10 @@ from ...ir import IrtoolError, Program
 from ...ir.types import Array
 from ..files.outputs import Content, is_stream
 from ..writers.lowering import for_inference
-from . import broadcasting, detection, quantization, searching
+from . import broadcasting, detection, searching
 from .lowering import LAYERS, OnnxLegaliser, decomposed, remove_unused
+from .quantization import Quantization
+from .ranks import check_ranks
 
 LARGEST_FILE = 2**31 - 1  # protobuf's limit
 _ROOM_FOR_A_NAME = 1024
@@ -47,8 +49,10 @@ def onnx_files(program: Program, path: Path) -> dict[Path, Content]:
 
 
 def _legalised(program: Program) -> Program:
-    whole = LAYERS | quantization.rules_for(program.weights)
-    program = decomposed(for_inference(program), whole, searching.RULES | detection.RULES | broadcasting.RULES)
+    program = for_inference(program)
+    check_ranks(program)
+    whole = LAYERS | Quantization(program.weights).rules
+    program = decomposed(program, whole, searching.RULES | detection.RULES | broadcasting.RULES)
     legaliser = OnnxLegaliser(program)
     legaliser.block(program.body)
     remove_unused(program)

@@ -46,6 +46,11 @@ def _listed(pads: _Pads) -> list[int] | None:
     return fixed if fixed == amounts else None
 
 
+def _covers(window: Sequence[int], strides: Sequence[int]) -> bool:
+    """If windows leave gaps, some engines pad by a negative amount for SAME."""
+    return all(k >= s for k, s in zip(window, strides))
+
+
 def _conv(
     like: Value,
     input: Value,
@@ -66,7 +71,7 @@ def _conv(
     reach = [(k - 1) * d + 1 for k, d in zip(window, dilations)]
     if (listed := _listed(pads)) and planar.is_made_by(reach, strides, pads):
         return planar.node("Conv", filter, pads=listed, **attributes)
-    if padding_algorithm == "SAME" and all(k >= s for k, s in zip(window, strides)):
+    if padding_algorithm == "SAME" and _covers(window, strides):
         return planar.node("Conv", filter, auto_pad="SAME_UPPER", **attributes)
     return None
 
@@ -117,6 +122,9 @@ def _pool(
         return None
     window = _numbers(prim.sizes_of(kernel_size))
     pads = paddings_of(padding_algorithm, paddings, planar.extents, window, strides)
+    skips_padding = exclusive or pooling_type == "max"
+    if padding_algorithm == "SAME" and not _listed(pads) and skips_padding and _covers(window, strides):
+        return planar.node(type, kernel_shape=window, strides=strides, auto_pad="SAME_UPPER")
     # Engines disagree on ceil_mode. Padding that takes no part does the same.
     for slack in [0] * len(window), [s - 1 if ceil_mode else 0 for s in strides]:
         grown = [(before, after + extra) for (before, after), extra in zip(pads, slack)]

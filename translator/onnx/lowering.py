@@ -5,7 +5,7 @@ passes may run on its result. `OnnxLegaliser` then rewrites the primitives that 
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ...ir import pd, prim
@@ -13,12 +13,14 @@ from ...ir.core import Op, Value
 from ...ir.opdef import Family, OpDef, as_tuple, current_builder
 from ...ir.program import Program
 from ...ir.rebuild import rebuild
+from ...ir.types import Scalar
 from ..writers.lowering import Legaliser, sweep
 from . import images, layers, primitives, recurrent
 from .nodes import Rules, node_of
 
 LAYERS: Rules = layers.RULES | images.RULES | recurrent.RULES
 _PASSING_ON = (Family.POINTWISE, Family.VIEW, Family.GATHER, Family.REDUCE, Family.SCAN)
+_MAGNIFIED: dict[OpDef[..., Any], str] = {prim.log: "x", prim.pow: "x", prim.div: "y"}  # where a small error grows
 
 
 def decomposed(program: Program, whole: Rules, others: Rules) -> Program:
@@ -64,23 +66,35 @@ def _claim_whole(rule: Callable[..., Any], definition: OpDef[..., Any], argument
 
 
 def _spell_out_magnified(program: Program) -> None:
-    """Engines round the least probabilities to 0, and Paddle's softmax has a floor. A logarithm would show either."""
-    magnified: set[Value] = set()
-    for op in reversed(list(program.body.walk())):
-        if op.definition in (prim.log, prim.pow) or op.definition is prim.div:
-            magnified.add(op["y"] if op.definition is prim.div else op["x"])
-        if magnified.isdisjoint(op.results):
-            continue
-        if op.definition.family in _PASSING_ON or node_of(op.results[0], "Clip", "GatherElements"):
-            magnified.update(op.operands)
-        elif node_of(op.results[0], "Softmax", "Sigmoid"):
+    """Engines round the least probabilities to 0, and Paddle's softmax has a floor. A logarithm would show either.
+
+    So would the output of a sigmoid, all of which may be small, as in a map that shows no text.
+    """
+    ops = list(program.body.walk())
+    magnified = _sources(op[_MAGNIFIED[op.definition]] for op in ops if op.definition in _MAGNIFIED)
+    shown = _sources(program.body.outputs)
+    for value in [result for op in ops for result in op.results]:
+        op = node_of(value, "Softmax", "Sigmoid")
+        if op and (value in magnified or (value in shown and op["type"] == "Sigmoid")):
             definition = pd.softmax if op["type"] == "Softmax" else pd.sigmoid
             with program.builder(op):
                 exact = definition.function(*op.operands, **op["attributes"])
-            exact.name = op.result.name
-            op.result.replace_with(exact)
-        for region in op.regions:
-            magnified.update(region.outputs)
+            exact.name = value.name
+            value.replace_with(exact)
+
+
+def _sources(values: Iterable[Value | Scalar]) -> set[Value]:
+    """These values and those that they come from, as far back as the last layer."""
+    found: set[Value] = set()
+    pending = [value for value in values if isinstance(value, Value)]
+    while pending:
+        value = pending.pop()
+        if value not in found and value.op is not None:
+            found.add(value)
+            if value.op.definition.family in _PASSING_ON or node_of(value, "Clip", "GatherElements"):
+                pending += value.op.operands
+            pending += [output for region in value.op.regions for output in region.outputs]
+    return found
 
 
 class OnnxLegaliser(Legaliser):
