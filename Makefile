@@ -7,6 +7,7 @@ SIMULATED := $(patsubst %,tests/gpu/test_%.py,arithmetic kernels launching overl
 TORCH ?= torch==2.13.0
 PADDLE2 ?= .venv-paddle-2.6.2/bin/python
 PADDLE3 ?= .venv-paddle-3.3.1/bin/python
+PEERS ?= .venv-peers/bin/python
 ON_GPUSIM := CXX=$(CXX) GPUSIM_LAZY=1 $(PYTHON) tools/gpusim/gpusim
 CAN_BUILD_GPUSIM := echo 'consteval _Float16 f() { return 0; }' | $(CXX) -std=c++20 -fsyntax-only -x c++ - 2>/dev/null
 
@@ -24,7 +25,7 @@ test-simulated: $(BIN)/.ready
 	$(ON_GPUSIM) $(BIN)/python -m pytest -q -n auto tests/gpu
 
 test-long: $(BIN)/.ready
-	EVERY_CASE=1 $(BIN)/python -m pytest -q -n auto tests/test_ops.py
+	EVERY_CASE=1 $(BIN)/python -m pytest -q -n auto tests/test_ops.py tests/test_onnx.py tests/test_onnxruntime.py
 	HYPOTHESIS_PROFILE=long $(BIN)/python -m pytest -q -n auto tests/test_laws.py
 	$(BIN)/python tools/plant_bugs.py
 	$(BIN)/python tools/fuzz_readers.py
@@ -54,8 +55,8 @@ fixtures-paddle3: $(BIN)/.ready .venv-paddle-3.0.0/bin/python $(PADDLE3)
 	.venv-paddle-3.0.0/bin/python tools/record_paddle3.py
 	$(PADDLE3) tools/record_paddle3.py
 
-bench: $(BIN)/.ready $(PADDLE2) $(PADDLE3)
-	$(BIN)/python tools/bench.py --paddle2 $(PADDLE2) --paddle3 $(PADDLE3) $(PARTS)
+bench: $(BIN)/.ready $(PADDLE2) $(PADDLE3) $(PEERS)
+	$(BIN)/python tools/bench.py --paddle2 $(PADDLE2) --paddle3 $(PADDLE3) --peers $(PEERS) $(PARTS) $(OPTIONS)
 
 gpu-check:
 	$(PYTHON) tools/source_tree.py tools/gpu_check.py $(PARTS)
@@ -72,6 +73,11 @@ $(OLDEST_TRITON)/.ready: setup.cfg
 	$(PYTHON) -m venv $(dir $(OLDEST_TRITON))
 	$(OLDEST_TRITON)/pip install -q -e . hypothesis pytest pytest-xdist "triton==3.6.*" "cuda-bindings==12.9.*"
 	touch $@
+
+# paddle2onnx 1.3 is the last that reads a .pdmodel as it is, and it imports Paddle.
+.venv-peers/bin/python:
+	$(PYTHON) -m venv .venv-peers
+	$@ -m pip install -q openvino onnxruntime onnx paddle2onnx==1.3.1 paddlepaddle==2.6.2 setuptools || { rm -r .venv-peers; false; }
 
 .venv-paddle-%/bin/python:
 	$(PYTHON) -m venv .venv-paddle-$*

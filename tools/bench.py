@@ -11,6 +11,17 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", help="the benchmarks to run; by default all")
     parser.add_argument("--paddle2", help="a Python that has Paddle 2.6.2")
     parser.add_argument("--paddle3", help="a Python that has Paddle 3.3.1")
+    parser.add_argument("--peers", help="a Python that has OpenVINO, paddle2onnx and ONNX Runtime")
+    parser.add_argument(
+        "--model",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("PDMODEL", "SHAPE"),
+        help="a further model for `cpu`, and the shape of its one float32 input, as in 1,3,640,640",
+    )
+    parser.add_argument("--only", action="append", help="for `cpu`, time only the models of this name")
+    parser.add_argument("--threads", action="append", type=int, help="for `cpu`; by default 1, and then all cores")
     options = parser.parse_args()
     parts: dict[str, Callable[[], None]] = {
         "translate": lambda: translate.run(options.paddle3),
@@ -19,7 +30,7 @@ def main() -> None:
         "training": schedule.training,
         "traffic": traffic.run,
         "host": host.run,
-        "cpu": lambda: cpu.run(options.paddle2),
+        "cpu": lambda: cpu.run(options.paddle2, options.peers, options.model, options.only, options.threads),
         "scaling": scaling.run,
         "memory": memory.run,
         "compression": compression.run,

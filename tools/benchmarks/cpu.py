@@ -1,12 +1,18 @@
-"""The NumPy backend beside Paddle 2.6.2's executor, at batch 1, with the same weights and threads."""
+"""irtool's CPU backends beside the engines that Paddle's models are deployed on, with the same weights and threads.
 
+Each engine has a process of its own. They take turns, so that the noise of a busy machine falls on all alike.
+"""
+
+import contextlib
+import math
 import os
-import statistics
+import shutil
+import signal
 import subprocess
 import sys
 import tempfile
-import timeit
 import tracemalloc
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,24 +21,83 @@ import irtool
 from irtool.backends.numpy.walker import _with_last_uses
 from irtool.ir.builtin import PARAMETER
 from irtool.ir.rebuild import pin
+from irtool.ir.types import Array
+from irtool.translator.writers.weights import weight_chunks
 
 from . import models
 
-_CALLS = 9
-_PADDLE = f"""
-import zlib, sys, timeit, numpy as np, paddle
-paddle.enable_static()
-model, folder = sys.argv[1:]
-program = paddle.static.Program.parse_from_string(open(model, "rb").read())
-block, feeds = program.global_block(), dict(np.load(f"{{folder}}/inputs.npz"))
-fetches = [op.input("X")[0] for op in block.ops if op.type == "fetch"]
-for name, array in np.load(f"{{folder}}/weights.npz").items():
-    paddle.static.global_scope().var(name).get_tensor().set(array, paddle.CPUPlace())
-executor = paddle.static.Executor(paddle.CPUPlace())
-run = lambda: executor.run(program, feed=feeds, fetch_list=fetches)
-np.save(f"{{folder}}/result.npy", run()[0])
-print(min(timeit.repeat(run, number=1, repeat={_CALLS})))
-"""
+_ROUNDS, _TURN_SECONDS = 12, 0.2
+_MOST_DIFFERENCE = 1e-3  # relative, in the L2 norm
+_SIGMOID_ERROR = 1e-6  # absolute: the peers' fast sigmoids blur a map in which every probability is tiny
+_PEERS = ("paddle", "openvino", "paddle2onnx")
+_THREAD_VARIABLES = "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
+
+
+class _Engine:
+    """It is stopped between its turns, since the threads of some engines keep spinning after a call."""
+
+    def __init__(self, name: str, python: str, folder: Path, threads: int) -> None:
+        self.name, self._log = name, folder / f"{name}.log"
+        files = folder / "model.pdmodel", folder / "model.pdiparams", folder
+        command = [python, "-P", Path(__file__).with_name("engines.py"), name, *files, str(threads)]
+        environment = os.environ | dict.fromkeys(_THREAD_VARIABLES, str(threads))
+        with self._log.open("w") as log:
+            self._process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, env=environment, bufsize=0
+            )
+
+    def seconds(self, calls: int) -> float | None:
+        """The time of the fastest call, or `None` if the engine cannot run the model."""
+        assert self._process.stdin is not None and self._process.stdout is not None
+        self._process.send_signal(signal.SIGCONT)
+        with contextlib.suppress(BrokenPipeError):
+            self._process.stdin.write(f"{calls}\n".encode())
+        answer = self._process.stdout.readline()
+        self._process.send_signal(signal.SIGSTOP)
+        return float(answer) if answer else None
+
+    @property
+    def last_words(self) -> str:
+        return self._log.read_text().strip().rpartition("\n")[2]
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.communicate()
+
+
+def _times(pythons: Mapping[str, str], folder: Path, threads: int) -> dict[str, float]:
+    with contextlib.ExitStack() as stack:
+        engines, calls = [], {}
+        for name, python in pythons.items():
+            engine = stack.enter_context(contextlib.closing(_Engine(name, python, folder, threads)))
+            if seconds := engine.seconds(1):
+                engines.append(engine)
+                calls[name] = math.ceil(_TURN_SECONDS / seconds)
+            elif name in _PEERS:
+                print(f"  {name} cannot run it: {engine.last_words}")
+            else:
+                sys.exit(f"the {name} backend failed: {engine.last_words}")
+        rounds = [[engine.seconds(calls[engine.name]) or np.nan for engine in engines] for _ in range(_ROUNDS)]
+    return dict(zip((engine.name for engine in engines), np.min(rounds, axis=0)))
+
+
+def _compare(name: str, folder: Path, pythons: Mapping[str, str], threads: int) -> None:
+    print(f"{name}, {threads} thread{'s' * (threads != 1)}:", flush=True)
+    times = _times(pythons, folder, threads)
+    expected = np.load(folder / "numpy.npy")
+    agreeing = {}
+    for engine, seconds in times.items():
+        result = np.load(folder / f"{engine}.npy")
+        difference = np.linalg.norm(result - expected) / np.linalg.norm(expected)
+        if difference <= _MOST_DIFFERENCE or np.abs(result - expected).max() <= _SIGMOID_ERROR:
+            agreeing[engine] = seconds
+        verdict = "" if engine in agreeing else ", which is WRONG"
+        print(f"  {engine:12}{seconds * 1e3:8.1f} ms; differs from numpy by {difference:.0e}{verdict}")
+    peers = [peer for peer in _PEERS if peer in agreeing]
+    if "onnxruntime" not in agreeing or not peers:
+        sys.exit("the results do not agree, so the times cannot be compared")
+    fastest = min(peers, key=times.__getitem__)
+    print(f"  onnxruntime takes {times['onnxruntime'] / times[fastest]:.2f} of the time of {fastest}", flush=True)
 
 
 def _live_bytes(program: irtool.Program) -> int:
@@ -45,44 +110,54 @@ def _live_bytes(program: irtool.Program) -> int:
     return peak
 
 
-def measure(name: str, folder: str) -> None:
-    program, feeds = models.load(name), models.inputs(name, 1)
-    weights = {key: program.weights[key] for key in program.weights}
-    np.savez(f"{folder}/weights.npz", allow_pickle=False, **weights)
-    np.savez(f"{folder}/inputs.npz", allow_pickle=False, **feeds)
+def _numpy_memory(program: irtool.Program, feeds: Mapping[str, Array]) -> float:
     model = irtool.build(program)
-    np.save(f"{folder}/own.npy", next(iter(model(feeds).values())))
-    seconds = min(timeit.repeat(lambda: model(feeds), number=1, repeat=_CALLS))
     tracemalloc.start()
     model(feeds)
     _, peak = tracemalloc.get_traced_memory()
-    print(seconds, peak / _live_bytes(pin(program, {key: array.shape for key, array in feeds.items()})))
+    tracemalloc.stop()
+    return peak / _live_bytes(pin(program, {key: array.shape for key, array in feeds.items()}))
 
 
-def run(paddle2: str) -> None:
-    for threads in sorted({1, os.cpu_count() or 1}):
-        names = "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "FLAGS_paddle_num_threads"
-        environment, ratios = os.environ | dict.fromkeys(names, str(threads)), []
+def _stage(model: Path, shape: Sequence[int] | None, folder: Path) -> None:
+    """Put a model where every engine finds it. One without a shape is of the benchmarks' own, and has no weights."""
+    program = irtool.load(model) if shape else models.load(model.stem)
+    if shape:
+        feeds = {name: np.random.default_rng(1).standard_normal(shape, "float32") for name in program.inputs}
+    else:
+        feeds = _svtr_inputs() if model.stem == "svtr" else models.inputs(model.stem, 1)
+        print(
+            f"{model.stem}: beyond the weights, numpy peaks at {_numpy_memory(program, feeds):.2f} of the live tensors"
+        )
+    shutil.copy(model, folder / "model.pdmodel")
+    with (folder / "model.pdiparams").open("wb") as file:
+        file.writelines(weight_chunks(program))
+    np.savez(folder / "inputs.npz", allow_pickle=False, **feeds)
 
-        def numbers(*command: str, environment: dict[str, str] = environment) -> list[float]:
-            output = subprocess.check_output(
-                command, cwd=Path(__file__).parent.parent, env=environment, stderr=subprocess.DEVNULL
-            )
-            return list(map(float, output.split()))
 
-        for name in models.SHAPES:
-            with tempfile.TemporaryDirectory() as folder:
-                ours, memory = numbers(
-                    sys.executable, "-c", f"from benchmarks.cpu import measure; measure({name!r}, {folder!r})"
-                )
-                (theirs,) = numbers(
-                    os.path.abspath(paddle2), "-c", _PADDLE, str(models.PROGRAMS / f"{name}.pdmodel"), folder
-                )
-                actual, expected = np.load(f"{folder}/own.npy"), np.load(f"{folder}/result.npy")
-            ratios.append(ours / theirs)
-            print(
-                f"{name}, {threads} threads: {ours * 1e3:.0f} ms against {theirs * 1e3:.0f} ({ratios[-1]:.2f}); "
-                f"peak beyond the weights {memory:.2f} times the live activations; "
-                f"results differ by {np.linalg.norm(actual - expected) / np.linalg.norm(expected):.0e}"
-            )
-        print(f"geometric mean, {threads} threads: {statistics.geometric_mean(ratios):.2f} times Paddle's time")
+def _svtr_inputs() -> dict[str, Array]:
+    """PaddleOCR reads its lines six at a time."""
+    return {"image": np.random.default_rng(1).standard_normal((6, 3, 48, 320), "float32")}
+
+
+def run(
+    paddle2: str,
+    peers: str,
+    further: Sequence[Sequence[str]],
+    only: Sequence[str] | None,
+    threads: Sequence[int] | None,
+) -> None:
+    """`further` has the path of each further model, and the shape of its input as text."""
+    pythons = dict.fromkeys(("onnxruntime", "numpy"), sys.executable)
+    pythons |= dict(zip(_PEERS, map(os.path.abspath, (paddle2, peers, peers))))
+    chosen: dict[str, tuple[Path, list[int] | None]] = {
+        name: (models.PROGRAMS / f"{name}.pdmodel", None)
+        for name in (*models.SHAPES, "svtr")
+        if name in (only or [name])
+    }
+    chosen |= {path: (Path(path), [*map(int, shape.split(","))]) for path, shape in further}
+    for name, (model, shape) in chosen.items():
+        with tempfile.TemporaryDirectory() as folder:
+            _stage(model, shape, Path(folder))
+            for count in threads or sorted({1, os.cpu_count() or 1}):
+                _compare(name, Path(folder), pythons, count)
