@@ -247,8 +247,10 @@ def _pointwise(emitter: _Emitter, op: Op) -> str:
     dtype = dtype_of(op)
     if op.definition is prim.maximum and dtype in FLOATS and op["y"] == 0:
         return emitter.graph.add("Relu", emitter[op["x"]])
-    if op.definition is prim.mul and isinstance(op["x"], Value) and op["y"] == 1:
+    if op.definition in (prim.mul, prim.div) and op["y"] == 1:
         return emitter[op["x"]]
+    if op.definition is prim.div and op["x"] == 1:
+        return emitter.graph.add("Reciprocal", emitter[op["y"]])
     return emitter.graph.add(POINTWISE[op.definition][0], *(emitter.operand(x, dtype) for x in op.arguments.values()))
 
 
