@@ -17,7 +17,7 @@ from ...ir.opdef import Family
 from ...ir.program import Program
 from ...ir.types import Array, DType
 from ...passes.manager import run_passes
-from ...translator.onnx import searching
+from ...translator.onnx import broadcasting, searching
 from ...translator.onnx.lowering import LAYERS, OnnxLegaliser, decomposed
 from ...translator.writers.lowering import counted
 from ..base import Runner, Store, check_requirement, input_requirements
@@ -54,7 +54,7 @@ class OnnxRuntimeBackend:
 
     def _prepare(self, program: Program) -> Runner:
         run_passes(program, "dce", verify=False)
-        lowered = decomposed(program, LAYERS, _SEARCHES)
+        lowered = decomposed(program, LAYERS, _SEARCHES | broadcasting.RULES)
         run_passes(lowered, [_TIDY, tune, _TIDY], verify=False)
         legaliser = OnnxLegaliser(lowered)
         legaliser.refused.update(filter(_suits_numpy, lowered.body.walk()))
@@ -104,7 +104,8 @@ class _Executor(NumpyExecutor):
 
     def execute(self, op: Op, arguments: dict[str, Any]) -> Sequence[Array]:
         if op.definition is PART:
-            return self._sessions[op["number"]].run(arguments["inputs"])
+            session: Session = self._sessions[op["number"]]
+            return session.run(arguments["inputs"])
         return super().execute(op, arguments)
 
 

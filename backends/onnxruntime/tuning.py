@@ -159,5 +159,5 @@ def _merge_gated_sum(op: Op) -> Value | None:
     for x, other in (op["x"], op["y"]), (op["y"], op["x"]):
         product = other.made_by(prim.mul) if _is_image(other) and len(other.users) == 1 else None
         if product and product["x"] is x and _is_image(gate := product["y"]) and gate.shape[2:] == (1, 1):
-            return prim.mul(x, gate + 1.0)
+            return node("Mul", x, gate + 1.0, shape=op.result.shape)
     return None

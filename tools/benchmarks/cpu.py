@@ -39,7 +39,7 @@ class _Engine:
     def __init__(self, name: str, python: str, folder: Path, threads: int) -> None:
         self.name, self._log = name, folder / f"{name}.log"
         files = folder / "model.pdmodel", folder / "model.pdiparams", folder
-        command = [python, "-P", Path(__file__).with_name("engines.py"), name, *files, str(threads)]
+        command: list[str | Path] = [python, "-P", Path(__file__).with_name("engines.py"), name, *files, str(threads)]
         environment = os.environ | dict.fromkeys(_THREAD_VARIABLES, str(threads))
         with self._log.open("w") as log:
             self._process = subprocess.Popen(

@@ -1,6 +1,7 @@
 """Leaves it to ONNX to stretch a size of an input that turns out to be 1.
 
-irtool guesses that no symbolic size stretches, and builds the program again if one does. A file cannot do that.
+irtool guesses that no symbolic size stretches, and builds the program again if one does. A file cannot do that, and
+for an engine it takes long.
 """
 
 import functools

@@ -40,16 +40,7 @@ def _nms(x: Value, threshold: float) -> Value:
 
 
 def _multiclass_nms3(
-    bboxes: Value,
-    scores: Value,
-    rois_num: Value | None,
-    score_threshold: float,
-    nms_top_k: int,
-    keep_top_k: int,
-    nms_threshold: float,
-    normalized: bool,
-    nms_eta: float,
-    background_label: int,
+    bboxes: Value, scores: Value, rois_num: Value | None, nms_top_k: int, **given: Any
 ) -> tuple[Value, ...] | None:
     if isinstance(bboxes.shape[2], int) and bboxes.shape[2] != 4:  # polygons
         return None
@@ -60,21 +51,21 @@ def _multiclass_nms3(
         assert rois_num is not None
         images, (count, classes) = rois_num.numel, scores.shape
         owners = prim.convert(image_of_each(count, rois_num, images), DType.i64)
+    options = {"extra": int(not given["normalized"]), "eta": given["nms_eta"], "limit": given["keep_top_k"]}
 
     def detect(image: Value) -> _Found:
         if shares_boxes:
             own = rows_at(scores, image)
         else:
             own = prim.where(prim.eq(owners, image), prim.transpose(scores, perm=(1, 0)), -math.inf)
-        is_wanted = (own > score_threshold) & prim.ne(positions(classes, 0, 2), background_label)
+        is_wanted = (own > given["score_threshold"]) & prim.ne(positions(classes, 0, 2), given["background_label"])
         width = count if nms_top_k < 0 else sizes.minimum(count, nms_top_k)
         values, places = pd.topk(prim.where(is_wanted, own, -math.inf), width)
         values, places = flattened(values), flattened(places)
         order = best(values, -math.inf, -1)
         labels = order // sizes.maximum(width, 1)
         rows = rows_at(places, order) + image * count if shares_boxes else rows_at(places, order) * classes + labels
-        options = {"extra": int(not normalized), "eta": nms_eta, "limit": keep_top_k}
-        kept = suppress(rows_at(table, rows), nms_threshold, labels=(labels, classes), **options)
+        kept = suppress(rows_at(table, rows), given["nms_threshold"], labels=(labels, classes), **options)
         keys = order if shares_boxes else labels * table.shape[0] + rows
         kept = rows_at(kept, rising(rows_at(keys, kept)))
         return [rows_at(each, kept) for each in (labels, rows_at(values, order), rows)]
@@ -93,31 +84,22 @@ def _decays(boxes: Value, extra: int, sigma: float | None) -> Value:
     return reshaped(prim.reduce_min(prim.where(is_earlier & (decay < 1), decay, 1), axes=(1,)), count)
 
 
-def _matrix_nms(
-    bboxes: Value,
-    scores: Value,
-    score_threshold: float,
-    nms_top_k: int,
-    keep_top_k: int,
-    post_threshold: float,
-    use_gaussian: bool,
-    gaussian_sigma: float,
-    background_label: int,
-    normalized: bool,
-) -> tuple[Value, ...]:
+def _matrix_nms(bboxes: Value, scores: Value, **given: Any) -> tuple[Value, ...]:
     table, (images, classes, count) = flattened(bboxes, 2), scores.shape
+    extra, sigma = int(not given["normalized"]), given["gaussian_sigma"] if given["use_gaussian"] else None
 
     def of_class(image: Value, label: Value) -> _Found:
         own = rows_at(flattened(scores, 2), image * classes + label)
-        places = best(prim.where(prim.eq(label, background_label), -math.inf, own), score_threshold, nms_top_k)
+        own = prim.where(prim.eq(label, given["background_label"]), -math.inf, own)
+        places = best(own, given["score_threshold"], given["nms_top_k"])
         rows = places + image * count
-        decays = _decays(rows_at(table, rows), int(not normalized), gaussian_sigma if use_gaussian else None)
+        decays = _decays(rows_at(table, rows), extra, sigma)
         return prim.broadcast(label, shape=rows.shape), rows_at(own, places) * decays, rows
 
     def detect(image: Value) -> _Found:
         types = _PLACE, TensorType(scores.dtype, ()), _PLACE
         found = joined_over(classes, types, functools.partial(of_class, image))
-        kept = best(found[1], post_threshold, keep_top_k)
+        kept = best(found[1], given["post_threshold"], given["keep_top_k"])
         return [rows_at(each, kept) for each in found]
 
     return _detections(table, images, detect)
@@ -128,38 +110,25 @@ def _latest_best(scores: Value) -> Value:
     return pd.flip(rising(scores), axis=[0])
 
 
-def _generate_proposals(
-    scores: Value,
-    bbox_deltas: Value,
-    im_shape: Value,
-    anchors: Value,
-    variances: Value,
-    pre_nms_top_n: int,
-    post_nms_top_n: int,
-    nms_thresh: float,
-    min_size: float,
-    eta: float,
-    pixel_offset: bool,
-    is_scaled: bool = False,
-) -> tuple[Value, ...]:
-    images, count, extra = scores.shape[0], sizes.product(scores.shape[1:]), int(pixel_offset)
+def _generate_proposals(scores: Value, bbox_deltas: Value, is_scaled: bool = False, **given: Any) -> tuple[Value, ...]:
+    images, count, extra = scores.shape[0], sizes.product(scores.shape[1:]), int(given["pixel_offset"])
     scores = reshaped(prim.move_axis(scores, 1, -1), images, count)
     bbox_deltas = reshaped(prim.move_axis(bbox_deltas, 1, -1), images, count, 4)
-    anchors, variances = reshaped(anchors, count, 4), reshaped(variances, count, 4)
+    anchors, variances = (reshaped(given[name], count, 4) for name in ("anchors", "variances"))
+    most = sizes.minimum(count, given["pre_nms_top_n"]) if given["pre_nms_top_n"] > 0 else count
+    options = {"extra": extra, "eta": given["eta"], "limit": given["post_nms_top_n"] or -1}
 
     def propose(image: Value) -> list[Value]:
-        most = sizes.minimum(count, pre_nms_top_n) if pre_nms_top_n > 0 else count
         values, places = pd.topk(rows_at(scores, image), most)
         deltas = rows_at(variances, places) * rows_at(rows_at(bbox_deltas, image), places)
-        about = rows_at(im_shape, image)
+        about = rows_at(given["im_shape"], image)
         limits = rows_at(about, vector([1, 0, 1, 0])) - extra
         boxes = prim.maximum(prim.minimum(_decoded(rows_at(anchors, places), deltas, extra), limits), 0)
         lengths = sides(boxes) / columns(about, 2) if is_scaled else sides(boxes)
-        kept = places_of(pd.all(lengths + extra >= max(min_size, 1), axis=(1,)))
-        if nms_thresh > 0:
+        kept = places_of(pd.all(lengths + extra >= max(given["min_size"], 1), axis=(1,)))
+        if given["nms_thresh"] > 0:
             kept = rows_at(kept, _latest_best(rows_at(values, kept)))
-            chosen = suppress(rows_at(boxes, kept), nms_thresh, extra=extra, eta=eta, limit=post_nms_top_n or -1)
-            kept = rows_at(kept, chosen)
+            kept = rows_at(kept, suppress(rows_at(boxes, kept), given["nms_thresh"], **options))
         rows = rows_at(prim.concat([boxes, reshaped(values, most, 1)], axis=1), kept)
         rows = prim.pad(rows, axis=0, before=0, after=sizes.maximum(1 - kept.numel, 0))
         return [rows, length_of(rows)]
@@ -197,17 +166,12 @@ def _collect_fpn_proposals(
 
 
 def _distribute_fpn_proposals(
-    fpn_rois: Value,
-    rois_num: Value,
-    min_level: int,
-    max_level: int,
-    refer_level: int,
-    refer_scale: int,
-    pixel_offset: bool,
+    fpn_rois: Value, rois_num: Value, min_level: int, max_level: int, **given: Any
 ) -> tuple[Value, ...]:
     count, images = fpn_rois.shape[0], rois_num.numel
     owners = image_of_each(count, rois_num, images)
-    levels = prim.floor(pd.log2(prim.sqrt(areas(fpn_rois, int(pixel_offset))) / refer_scale + 1e-6) + refer_level)
+    side = prim.sqrt(areas(fpn_rois, int(given["pixel_offset"])))
+    levels = prim.floor(pd.log2(side / given["refer_scale"] + 1e-6) + given["refer_level"])
     levels = prim.where(levels > min_level, prim.minimum(levels, max_level), min_level)
     members = [places_of(prim.eq(levels, level)) for level in range(min_level, max_level + 1)]
     counts = [_count_by_image(rows_at(owners, places), images) for places in members]

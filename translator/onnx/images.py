@@ -51,54 +51,38 @@ def _covers(window: Sequence[int], strides: Sequence[int]) -> bool:
     return all(k >= s for k, s in zip(window, strides))
 
 
-def _conv(
-    like: Value,
-    input: Value,
-    filter: Value,
-    strides: Sequence[int],
-    paddings: Sequence[int],
-    padding_algorithm: str,
-    dilations: Sequence[int],
-    groups: int,
-    data_format: str,
-) -> Value | None:
+def _windows(planar: _Planar, filter: Value, given: dict[str, Any]) -> tuple[list[int], Sequence[int], _Pads]:
+    """A convolution's window, dilations and paddings."""
+    window, algorithm = _numbers(filter.shape[2:]), given["padding_algorithm"]
+    pads = paddings_of(algorithm, given["paddings"], planar.extents, window, given["strides"])
+    return window, [1] * len(window) if algorithm == "SAME" else given["dilations"], pads
+
+
+def _conv(like: Value, input: Value, filter: Value, **given: Any) -> Value | None:
     if not filter.type.is_static:
         return None
-    planar, window = _Planar(input, like, data_format), _numbers(filter.shape[2:])
-    pads = paddings_of(padding_algorithm, paddings, planar.extents, window, strides)
-    dilations = [1] * len(window) if padding_algorithm == "SAME" else dilations
-    attributes = {"kernel_shape": window, "strides": strides, "dilations": dilations, "group": groups}
+    planar, strides = _Planar(input, like, given["data_format"]), given["strides"]
+    window, dilations, pads = _windows(planar, filter, given)
+    attributes = {"kernel_shape": window, "strides": strides, "dilations": dilations, "group": given["groups"]}
     reach = [(k - 1) * d + 1 for k, d in zip(window, dilations)]
     if (listed := _listed(pads)) and planar.is_made_by(reach, strides, pads):
         return planar.node("Conv", filter, pads=listed, **attributes)
-    if padding_algorithm == "SAME" and _covers(window, strides):
+    if given["padding_algorithm"] == "SAME" and _covers(window, strides):
         return planar.node("Conv", filter, auto_pad="SAME_UPPER", **attributes)
     return None
 
 
-def _conv_transpose(
-    like: Value,
-    x: Value,
-    filter: Value,
-    strides: Sequence[int],
-    paddings: Sequence[int],
-    padding_algorithm: str,
-    groups: int,
-    dilations: Sequence[int],
-    data_format: str,
-    **sizes_shown_by_like: Any,
-) -> Value | None:
+def _conv_transpose(like: Value, x: Value, filter: Value, **given: Any) -> Value | None:
     if not filter.type.is_static:
         return None
-    planar, window = _Planar(x, like, data_format), _numbers(filter.shape[2:])
-    pads = paddings_of(padding_algorithm, paddings, planar.extents, window, strides)
-    dilations = [1] * len(window) if padding_algorithm == "SAME" else dilations
+    planar, strides = _Planar(x, like, given["data_format"]), given["strides"]
+    window, dilations, pads = _windows(planar, filter, given)
     axes = zip(planar.sizes, planar.extents, window, strides, dilations, pads)
     extras = [size - ((n - 1) * s + (k - 1) * d + 1 - sum(pair)) for size, n, k, s, d, pair in axes]
     if not (listed := _listed(pads)) or not all(extra in range(s) for extra, s in zip(extras, strides)):
         return None
     geometry = {"kernel_shape": window, "strides": strides, "dilations": dilations, "pads": listed}
-    return planar.node("ConvTranspose", filter, output_padding=extras, group=groups, **geometry)
+    return planar.node("ConvTranspose", filter, output_padding=extras, group=given["groups"], **geometry)
 
 
 def _pool(
@@ -201,7 +185,7 @@ def _exact_factors(planar: _Planar) -> list[float] | None:
 
 
 def _given_factors(scale: Any, count: int) -> list[float] | None:
-    factors = scale.contents if isinstance(scale, Value) else scale
+    factors: Any = scale.contents if isinstance(scale, Value) else scale
     if not factors:
         return None
     return [float(factor) for factor in factors] * (count // len(factors))

@@ -22,7 +22,11 @@ _LINEAR_SOFTPLUS = 20.0
 
 
 def _activation(type: str, attributes: Callable[..., dict[str, float]] = dict) -> Rule:
-    return lambda like, x, **given: node(type, x, **{key: float(n) for key, n in attributes(**given).items()})
+    def rule(like: Value, x: Value, **given: float) -> Value:
+        floats: dict[str, Any] = {name: float(each) for name, each in attributes(**given).items()}
+        return node(type, x, **floats)
+
+    return rule
 
 
 def _clip(like: Value, x: Value, min: Value | Scalar, max: Value | Scalar) -> Value:

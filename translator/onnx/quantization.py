@@ -101,5 +101,5 @@ def _linear(type: str, x: Value, scale: Value, axis: int, dtype: DType) -> Value
     scale = flattened(scale)
     step = (scale if axis >= 0 else reshaped(prim.slice(scale, axis=0, start=0, size=1))) / _TOP_LEVEL
     zero = prim.full(_ZERO, shape=step.shape, dtype=DType.u8)
-    attributes = {"axis": axis} if axis >= 0 else {}
+    attributes: dict[str, Any] = {"axis": axis} if axis >= 0 else {}
     return nodes(type, x, step, zero, types=[TensorType(dtype, x.shape)], **attributes)[0]

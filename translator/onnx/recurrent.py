@@ -24,17 +24,14 @@ def _rnn(
     pre_state: Sequence[Value],
     weight_list: Sequence[Value],
     sequence_length: Value | None,
-    key: Value | None,
-    dropout_prob: float,
-    is_bidirec: bool,
-    num_layers: int,
     mode: str,
+    **given: Any,
 ) -> tuple[Value, ...] | None:
-    (steps, batch, _), width, directions = x.shape, weight_list[1].shape[1], 1 + is_bidirec
-    if key is not None or not isinstance(width, int):
+    (steps, batch, _), width, directions = x.shape, weight_list[1].shape[1], 1 + given["is_bidirec"]
+    if given["key"] is not None or not isinstance(width, int):
         return None
     type, gates = _CELLS[mode]
-    attributes: dict[str, Any] = {"hidden_size": width, "direction": "bidirectional" if is_bidirec else "forward"}
+    attributes: dict[str, Any] = {"hidden_size": width, "direction": "forward" if directions == 1 else "bidirectional"}
     if mode == "GRU":
         attributes["linear_before_reset"] = 1
     if mode == "RNN_RELU":
@@ -45,7 +42,7 @@ def _rnn(
     state = TensorType(x.dtype, (directions, batch, width))
     types = [TensorType(x.dtype, (steps, *state.shape)), *[state] * len(pre_state)]
     ends = []
-    for layer in range(num_layers):
+    for layer in range(given["num_layers"]):
         weights = _weights(weight_list, layer, directions, gates, width)
         starts = [prim.slice(each, axis=0, start=layer * directions, size=directions) for each in pre_state]
         y, *last = nodes(type, x, *weights, lengths, *starts, types=types, **attributes)
