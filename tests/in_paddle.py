@@ -4,15 +4,17 @@ It takes one recorded case in four, or all of them if EVERY_CASE is set.
 """
 
 import os
+import subprocess
 
 import numpy as np
+import predictor_cases
 import pytest
 from exporting import CASES, export
 from paddle_process import PaddleFailure, PaddleProcess
 from recorded import MODEL_NAMES, MODELS, assert_close, model_runs
 
 import irtool
-from irtool.ir import DType, Program, TensorType, symbol
+from irtool.ir import DType, Program, TensorType, pd, symbol
 from irtool.passes import run_passes
 
 SUFFIXES = {"PADDLE2": ".pdmodel", "PADDLE3": ".json"}
@@ -24,6 +26,20 @@ def paddle(request, tmp_path_factory):
     process.suffix = SUFFIXES[request.param]
     yield process
     process.close()
+
+
+@pytest.fixture(scope="module")
+def paddle3(tmp_path_factory):
+    process = PaddleProcess(os.environ["PADDLE3"], tmp_path_factory.mktemp("paddle") / "log")
+    yield process
+    process.close()
+
+
+@pytest.fixture(scope="module")
+def newest_version():
+    """That of the JSON which this Paddle 3 writes: 1 for 3.0, and one more for each minor release."""
+    script = "import importlib.metadata as m; print(m.version('paddlepaddle'))"
+    return int(subprocess.check_output([os.environ["PADDLE3"], "-c", script], text=True).split(".")[1]) + 1
 
 
 @pytest.fixture
@@ -54,3 +70,42 @@ def test_sizes_that_break_a_guess_stop_paddle(paddle, path):
     assert paddle.run(path, dict.fromkeys("ab", np.ones(3, "float32")))[0].tolist() == [2, 2, 2]
     with pytest.raises(PaddleFailure, match="AssertOp must be true"):
         paddle.run(path, {"a": np.ones(3, "float32"), "b": np.ones(1, "float32")})
+
+
+def check_in_paddle3(paddle3, path, body, engine, **settings):
+    program, inputs = predictor_cases.case(body)
+    irtool.save(program, path, **settings)
+    results = paddle3.run(path, inputs, engine)
+    assert_close(dict(zip(program.output_names, results, strict=True)), irtool.build(program)(inputs))
+
+
+@pytest.mark.parametrize("name", predictor_cases.CASES)
+@pytest.mark.parametrize("engine", ["predictor", "executor"])
+def test_workaround(paddle3, tmp_path, name, engine):
+    check_in_paddle3(paddle3, tmp_path / "new.json", predictor_cases.CASES[name], engine)
+
+
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
+@pytest.mark.parametrize("engine", ["predictor", "executor"])
+def test_json_version(paddle3, newest_version, tmp_path, version, engine):
+    if version > newest_version:
+        pytest.skip("this Paddle is older than the version")
+    check_in_paddle3(paddle3, tmp_path / "new.json", predictor_cases.of_each_version, engine, json_version=version)
+
+
+def test_jit_load_trains_the_weights_and_not_the_statistics(paddle3, tmp_path):
+    def network(x, weight):
+        y = pd.batch_norm(pd.multiply(x, weight(4)), weight(4), weight(4), weight(4), weight(4), epsilon=2**-10)
+        return pd.nearest_interp(y, None, [2.0, 2.0], align_corners=False)
+
+    program, inputs = predictor_cases.case(network)
+    program.weights["w2"] = np.abs(program.weights["w2"])
+    irtool.save(program, path := tmp_path / "new.json")
+    x, (mean, variance, scale) = inputs["x"], (program.weights[f"w{n}"][:, None, None] for n in (1, 2, 3))
+    deviation, copies = np.sqrt(variance + 2**-10), 4
+    expected = [
+        (x * scale / deviation).sum((0, 1, 2)),
+        ((x * program.weights["w0"] - mean) / deviation).sum((0, 2, 3)),
+        np.full(4, x.size / 4),
+    ]
+    np.testing.assert_allclose(paddle3.run(path, inputs, "gradients"), copies * np.array(expected), rtol=1e-4)

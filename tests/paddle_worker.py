@@ -23,7 +23,8 @@ def with_predictor(prefix, feeds):
     program = next(path for suffix in (".json", ".pdmodel") if os.path.exists(path := prefix + suffix))
     config = paddle.inference.Config(program, prefix + ".pdiparams")
     config.disable_glog_info()
-    config.disable_mkldnn()
+    if program.endswith(".pdmodel"):  # a .json must be right with the default settings
+        config.disable_mkldnn()
     predictor = paddle.inference.create_predictor(config)
     for name in predictor.get_input_names():
         predictor.get_input_handle(name).copy_from_cpu(feeds[name])
@@ -31,12 +32,23 @@ def with_predictor(prefix, feeds):
     return [predictor.get_output_handle(name).copy_to_cpu() for name in predictor.get_output_names()]
 
 
+def gradients(prefix, feeds):
+    """Those of the sum of the one output, for the trainable parameters in the order of their names."""
+    with paddle.base.dygraph.guard():
+        layer = paddle.jit.load(prefix)
+        layer.train()
+        layer(*map(paddle.to_tensor, feeds.values())).sum().backward()
+        parameters = sorted(layer.parameters(), key=lambda parameter: parameter.name)
+        return [parameter.grad.numpy() for parameter in parameters if not parameter.stop_gradient]
+
+
+ENGINES = {"executor": with_executor, "predictor": with_predictor, "gradients": gradients}
 paddle.enable_static()
 while sys.stdin.buffer.peek(1):
     prefix, packed, engine = pickle.load(sys.stdin.buffer)
     feeds = {name: np.frombuffer(data, dtype).reshape(shape).copy() for name, (data, dtype, shape) in packed.items()}
     try:
-        results = map(np.array, {"executor": with_executor, "predictor": with_predictor}[engine](prefix, feeds))
+        results = map(np.array, ENGINES[engine](prefix, feeds))
         reply = [(each.tobytes(), each.dtype.name, each.shape) for each in results]
     except Exception as error:
         reply = f"{type(error).__name__}: {error}"

@@ -9,9 +9,15 @@ from ...ir import pd, sizes
 from ...ir.builtin import IF, WHILE
 from ...ir.core import Op, Value, map_arguments
 from ...ir.program import Program
+from ...ir.sizes import Size
 from ...ir.types import TensorType
 from ..writers.measuring import add_typed, cast
 from ..writers.primitives import WIDER
+
+
+def may_be_nothing(size: Size) -> bool:
+    """Whether the data may make it 0. A size that follows from the shapes of the inputs is taken not to be."""
+    return size == 0 or (sizes.depends_on_data(size) and not sizes.at_least(size, 1))
 
 
 def pad_empty_yields(program: Program) -> None:

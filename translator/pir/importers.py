@@ -17,6 +17,7 @@ from ..legacy.variables import ListedArray, LodTensor
 from ..writers.conventions import INTERPOLATIONS, outputs_of
 from ..writers.parameters import is_literal, with_literals
 from .signatures import RENAMED, SIGNATURES, UNLIKE, means_the_same
+from .versions import RELEASES, attributes_in
 
 # Attributes that choose a device or an algorithm, annotate an op, or repeat what its operands tell.
 _HARMLESS = frozenset(
@@ -53,7 +54,7 @@ class PirOp:
         return outputs_of(definition, arguments, as_tuple(definition(**arguments)))
 
     def check_all_taken(self) -> None:
-        declared = SIGNATURES[self.name].attributes
+        declared = attributes_in(max(RELEASES), self.name)
         for name, value in self.arguments.items():
             defaults = [tuple(each) if isinstance(each, list) else each for each in declared.get(name, ())[1:]]
             if name not in _HARMLESS and value is not None and value not in defaults:

@@ -19,9 +19,11 @@ from ..writers.lowering import lower
 from ..writers.parameters import flexible, is_literal, is_nan
 from ..writers.weights import stored_types
 from .axes import plain_axes
-from .empties import pad_empty_yields
+from .empties import may_be_nothing, pad_empty_yields
 from .encoding import Json, declared_shape, encode_attribute, encode_type
-from .predictor import is_mishandled, may_overwrite_operand
+from .fusions import separate_wrong_pairs
+from .in_place import may_overwrite_operand
+from .predictor import avoid_wrong_kernels, must_be_spelled_out
 from .signatures import RENAMED, SIGNATURES, UNLIKE, means_the_same
 from .trainable import QUANTISERS, trainable_weights
 from .versions import MOST_PORTABLE, attributes_in, check_version
@@ -46,6 +48,8 @@ _CONDITIONS: dict[OpDef[..., Any], Callable[[Op], bool]] = {
     # It gives an empty result the shape that it would have along axis 0.
     pd.gather: lambda op: op["axis"] == 0 or sizes.at_least(op.result.numel, 1),
     pd.histogram: lambda op: sizes.at_least(op["input"].numel, 1),  # it counts nothing in the dtype of the input
+    # Of an empty tensor, it takes a 0 as a size, and not as one to copy.
+    pd.reshape: lambda op: 0 not in leaves(op["shape"]) or not any(map(may_be_nothing, op.result.shape)),
     pd.linear_interp: _has_no_centred_lone_pixel,
     pd.trilinear_interp: _has_no_centred_lone_pixel,
 }
@@ -53,6 +57,8 @@ _IMPLIED: dict[OpDef[..., Any], Callable[[Op], dict[str, Any]]] = {
     pd.arange: lambda op: {"dtype": op.result.dtype},
     # Paddle 3 reads stray memory for an ellipsis.
     pd.einsum: lambda op: {"equation": in_letters(op["equation"], [x.rank for x in op["x"]])},
+    # Paddle 3 lets `adaptive` outrank `global_pooling`.
+    **dict.fromkeys((pd.pool2d, pd.pool3d), lambda op: {"adaptive": op["adaptive"] and not op["global_pooling"]}),
     pd.norm: lambda op: {"is_test": True},
     pd.assert_: lambda op: {"data": (), "message": None},
 }
@@ -66,8 +72,11 @@ def write_pir(program: Program, version: int | None = None, plain_ops: bool = Fa
     version = MOST_PORTABLE if version is None else version
     check_version(version)
     writer = _Writer(version, trainable_weights(program), plain_ops)
-    program = lower(program, lambda op: _has_twin(op) and (plain_ops or not is_mishandled(op)), "Paddle 3")
+    program = lower(program, lambda op: _has_twin(op) and (plain_ops or not must_be_spelled_out(op)), "Paddle 3")
     pad_empty_yields(program)
+    if not plain_ops:
+        avoid_wrong_kernels(program)
+        separate_wrong_pairs(program)
     document = {
         "base_code": {"magic": "pir", "trainable": True, "version": version},
         "program": {"regions": [writer.program(program)]},
@@ -118,7 +127,10 @@ class _Writer:
             (self.ids[value],) = self.add("1.data", [], [value.type], attributes)
         self.block(program.body)
         for column, (name, value) in enumerate(program.outputs.items()):
-            self.add("1.fetch", [self.ids[value]], [value.type], {"name": ("str", name), "col": ("i32", column)})
+            id = self.ids[value]
+            if not self.plain_ops and _has_lookalike(program, name):
+                (id,) = self.add("1.assign", [id], [value.type], {"name": ("str", name)})
+            self.add("1.fetch", [id], [value.type], {"name": ("str", name), "col": ("i32", column)})
             self.ops[-1]["OA"].append({"AT": encode_attribute("bool[]", [True]), "N": "persistable"})
         return _region(number, [], self.ops)
 
@@ -254,6 +266,16 @@ class _Writer:
                 self.ids[output] = id
             elif output is not None:
                 self.ids.update((x, part) for x, part in zip(output, self.add("0.split", [id], type)) if x is not None)
+
+
+def _has_lookalike(program: Program, name: str) -> bool:
+    """Whether the predictor may merge this output with another, and lose it. It never merges copies that have names."""
+
+    def look(value: Value) -> Any:
+        return value.type, value.op and value.op.definition
+
+    others = (value for other, value in program.outputs.items() if other != name)
+    return look(program.outputs[name]) in map(look, others)
 
 
 def _region(number: int, arguments: list[Json], ops: list[Json]) -> Json:
