@@ -99,15 +99,20 @@ def test_a_model_that_comes_out_wrong_is_not_written(command):
 
 
 def test_inputs_that_cannot_tell_verify_nothing(command):
-    write_program("zoo/flat/a.pdmodel", ("scale", {"bias": -100.0}), ("relu", {}))
-    write_program("zoo/squeezed/a.pdmodel", ("squeeze", {"axes": [1]}), dims=(-1, -1))
+    write_program("zoo/a.pdmodel", ("scale", {"bias": -100.0}), ("relu", {}))
     words = "convert", "zoo", "-o", "out", "--emit", "onnx"
-    flat, squeezed = rows_of(command(*words)).values()
-    assert flat == ("unverified", "random inputs all give the same results; give --inputs")
-    assert squeezed[0] == "unverified" and "takes only some sizes" in squeezed[1]
-    np.savez("zoo/flat/real.npz", x=np.full((1, 4), 200, "float32"))
-    np.savez("zoo/squeezed/real.npz", x=np.ones((2, 1), "float32"))
-    assert command(*words, "--inputs", "real.npz").endswith("2 verified\n")
+    assert "unverified  random inputs all give the same results; give --inputs" in command(*words)
+    np.savez("zoo/real.npz", x=np.full((1, 4), 200, "float32"))
+    assert command(*words, "--inputs", "real.npz").endswith("\n1 verified\n")
+
+
+def test_a_shape_applies_to_the_models_that_have_such_an_input(command):
+    write_program("zoo/matrix.pdmodel", ("tanh", {}), dims=(1, 4))
+    write_program("zoo/vector.pdmodel", ("tanh", {}), dims=(4,))
+    said = command("convert", "zoo", "-o", "out", "--emit", "ir", "--shape=x=?,5", "--shape=y=1", with_output=True)
+    assert "no model has an input 'y' of rank 1" in said
+    types = [str(irtool.load(f"out/{name}.ir").inputs["x"].type) for name in ("matrix", "vector")]
+    assert types == ["f32[d0,5]", "f32[4]"]
 
 
 @pytest.mark.parametrize(

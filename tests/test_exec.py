@@ -42,6 +42,7 @@ import paddle, paddle.distributed as dist, paddle.vision.transforms as T
 from paddle.io import Dataset
 from paddle.nn import functional as F
 from irtool import IrtoolError
+import library
 
 class Pages(Dataset):
     size = 3
@@ -63,6 +64,9 @@ uses = {
     "paddle.nn.functional.softmax is not in irtool's stand-in": lambda: F.softmax(1),
     "paddle.vision.transforms.Compose is not": lambda: T.Compose([]),
     "paddle.io.Dataset, the base of Pages, is not": Pages,
+    r"paddle.nn.ReLU\\(...\\) is not": lambda: library.activation(1),
+    "paddle.nn.ReLU is not": paddle.nn.ReLU,
+    "paddle.save is not": lambda: __import__("saving"),
     "paddle.jit.load is not": lambda: paddle.jit.load("model"),
     "paddle.framework.flag is not": lambda: bool(paddle.framework.flag),
     "paddle.pi is not": lambda: 2 * paddle.pi,
@@ -113,7 +117,9 @@ def test_the_process_is_the_applications_own(execute):
     execute("import os, signal; os.kill(os.getpid(), signal.SIGTERM)", "app.py", status=-signal.SIGTERM)
 
 
-def test_the_rest_of_paddle_can_be_imported_but_not_used(execute):
+def test_the_rest_of_paddle_can_be_imported_but_not_used(execute, tmp_path):
+    (tmp_path / "library.py").write_text("from paddle import nn; activation = nn.ReLU()")
+    (tmp_path / "saving.py").write_text("import paddle; paddle.save({}, 'state')")
     execute(OTHER_USES, "app.py")
 
 

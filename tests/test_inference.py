@@ -14,7 +14,6 @@ from irtool import IrtoolError, Model
 from irtool.backends.runtime.device import NoDriver
 from irtool.backends.triton.options import Options
 from irtool.inference import Config, DataType, PrecisionType, PredictorPool, _backends, _engine, create_predictor
-from irtool.ir.errors import IrtoolWarning
 
 FILES = MODELS / "segmenter/model.pdmodel", MODELS / "segmenter/model.pdiparams"
 RUNS = model_runs("segmenter")
@@ -174,7 +173,7 @@ def test_the_cpu_uses_onnx_runtime_with_the_threads_that_are_set(monkeypatch, ca
     assert_close(predict(predictor, RUNS[0][0]), RUNS[0][1])
 
 
-def test_settings_that_this_machine_cannot_follow_are_warned_of(monkeypatch):
+def test_settings_that_this_machine_cannot_follow_are_warned_of(monkeypatch, capsys):
     def no_driver(name):
         raise NoDriver("found no NVIDIA driver")
 
@@ -182,9 +181,10 @@ def test_settings_that_this_machine_cannot_follow_are_warned_of(monkeypatch):
     config = Config(*FILES)
     config.enable_use_gpu(100, 0, PrecisionType.Half)
     config.set_cpu_math_library_num_threads(2)
-    with pytest.warns(IrtoolWarning) as caught:
-        predictor = create_predictor(config)
-    assert ["runs on the CPU" in str(caught[0].message), "thread count" in str(caught[1].message)] == [True, True]
+    config.disable_glog_info()
+    predictor = create_predictor(config)
+    about_gpu, about_threads = capsys.readouterr().err.splitlines()
+    assert "so the model runs on the CPU" in about_gpu and "thread count" in about_threads
     assert_close(predict(predictor, RUNS[0][0]), RUNS[0][1])
 
 

@@ -131,7 +131,7 @@ def test_a_link_never_leads_new_weights_under_another_program(command, name, wei
 
 
 @each_writer
-@pytest.mark.parametrize("name", ["x.onnx", "x.PT", "x.npy", "x.tar", "x.pdiparams"])
+@pytest.mark.parametrize("name", ["x.tflite", "x.PT", "x.npy", "x.tar", "x.pdiparams"])
 def test_a_name_that_promises_another_format_is_refused(command, words, name):
     assert f"cannot be written as a {Path(name).suffix.lower()} file" in command(*words, "-o", name, status=1)
     assert not Path(name).exists()
@@ -161,8 +161,8 @@ def test_the_functions_follow_the_name_too():
     np.testing.assert_equal(load_state("x.pdparams"), state)
     with pytest.raises(IrtoolError, match=r"cannot be written as a \.pt file"):
         save_state(state, "x.pt")
-    with pytest.raises(IrtoolError, match=r"cannot be written as a \.onnx file"):
-        irtool.save(irtool.load("a"), "x.onnx")
+    with pytest.raises(IrtoolError, match=r"cannot be written as a \.pt file"):
+        irtool.save(irtool.load("a"), "x.pt")
 
 
 @each_writer

@@ -1,11 +1,27 @@
-"""Overrides the shapes that a Paddle file declares for its inputs.
+"""Overrides what a Paddle file declares of its inputs.
 
 This comes before translation, because a rule builds the sizes that it knows into the attributes of its ops.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+import attrs
+
+from ..ir.rebuild import OpenShapes
 
 _UNKNOWN = -1
+
+
+@attrs.frozen
+class Feeding:
+    """How a model will be fed: with more levels of offsets, in several micro-batches, or with other fixed sizes."""
+
+    lod_levels: Mapping[str, int] = attrs.field(factory=dict)
+    micro_batches: int = 1
+    shapes: OpenShapes = attrs.field(factory=dict)
+
+
+AS_DECLARED = Feeding()
 
 
 def overridden(declared: Sequence[int], given: Sequence[int | None]) -> tuple[int, ...]:

@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Mapping
 from pathlib import Path
 
 from ..ir import IrtoolError, Program, parse
 from ..ir.builtin import PARAMETER
 from ..ir.limits import check_tensor
 from ..ir.program import Weights
-from ..ir.rebuild import OpenShapes, changes_fixed_size
+from ..ir.rebuild import changes_fixed_size
+from .declarations import AS_DECLARED, Feeding
 from .files.disk import explaining_os_errors, read_limited, stamp_of
 from .files.foreign import foreign_kind
 from .files.npz import Npz, npz_content
@@ -23,32 +23,18 @@ _LOOKS_LIKE_JSON = re.compile(rb'(?:\xef\xbb\xbf)?\s*{\s*"')
 _UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 
 
-def read_model(
-    path: Path,
-    params: Path | None,
-    lod_levels: Mapping[str, int] | None = None,
-    micro_batches: int = 1,
-    shapes: OpenShapes | None = None,
-) -> Program:
-    """`shapes` overrides the fixed sizes that a Paddle file declares for its inputs."""
+def read_model(path: Path, params: Path | None, feeding: Feeding = AS_DECLARED) -> Program:
     with explaining_os_errors():
         stamp = stamp_of(path)
-        program = parse_model(path, read_limited(path), params, lod_levels, micro_batches, shapes)
+        program = parse_model(path, read_limited(path), params, feeding)
         if path.is_file() and stamp_of(path) != stamp:  # its weights may be those of its successor
             raise IrtoolError("the file was replaced while irtool read it; load it again", path)
     return program
 
 
-def parse_model(
-    path: Path,
-    data: bytes,
-    params: Params,
-    lod_levels: Mapping[str, int] | None = None,
-    micro_batches: int = 1,
-    shapes: OpenShapes | None = None,
-) -> Program:
+def parse_model(path: Path, data: bytes, params: Params, feeding: Feeding = AS_DECLARED) -> Program:
     """The program whose file holds `data`. With weights that are in memory too, `path` only names it in messages."""
-    program = _read_any(path, data, params, lod_levels, micro_batches, shapes)
+    program = _read_any(path, data, params, feeding)
     for op in program.body.walk():
         for result in op.results:
             try:
@@ -65,22 +51,15 @@ def format_of(path: Path, data: bytes) -> str:
     return "json" if suffix_of(path) == ".json" or _LOOKS_LIKE_JSON.match(data) else "pdmodel"
 
 
-def _read_any(
-    path: Path,
-    data: bytes,
-    params: Params,
-    lod_levels: Mapping[str, int] | None,
-    micro_batches: int,
-    shapes: OpenShapes | None,
-) -> Program:
-    format = format_of(path, data)
+def _read_any(path: Path, data: bytes, params: Params, feeding: Feeding) -> Program:
+    format, micro_batches, shapes = format_of(path, data), feeding.micro_batches, feeding.shapes
     if micro_batches < 1 or (micro_batches > 1 and format != "pdmodel"):
         raise IrtoolError(f"it cannot take {micro_batches} micro-batches; only a .pdmodel takes more than one", path)
     if format == "ir":
         if not isinstance(params, Path | None):
             raise IrtoolError("irtool's IR cannot be read from memory, nor again for other inputs; use Paddle's", path)
         program = _read_ir(path, data, params)
-        if any(changes_fixed_size(value.shape, (shapes or {}).get(name, ())) for name, value in program.inputs.items()):
+        if any(changes_fixed_size(value.shape, shapes.get(name, ())) for name, value in program.inputs.items()):
             raise IrtoolError("its fixed sizes are built into its ops; give the shapes to the Paddle model", path)
         return program
     if format == "json":
@@ -89,7 +68,7 @@ def _read_any(
 
         data = with_shapes(path, data, shapes) if shapes else data
         return load_pir(path, data, params)  # type: ignore[arg-type]
-    return load_legacy(path, data, params, lod_levels, micro_batches, shapes)
+    return load_legacy(path, data, params, feeding)
 
 
 def weights_path(path: Path) -> Path:

@@ -14,6 +14,7 @@ from ._saving import MODEL_FORMATS, Spelling, model_files
 from .backends.triton.options import Options
 from .ir import IrtoolError, Program
 from .ir.rebuild import checked_shapes, pin
+from .translator.declarations import Feeding
 from .translator.files.disk import explaining_os_errors
 from .translator.files.outputs import write_files
 from .translator.files.suffixes import output_format
@@ -43,7 +44,8 @@ def load(
     """
     load_installed()
     shapes = checked_shapes(shapes or {})
-    program = read_located(Path(model), None if params is None else Path(params), lod_levels, micro_batches, shapes)
+    feeding = Feeding(lod_levels or {}, micro_batches, shapes)
+    program = read_located(Path(model), None if params is None else Path(params), feeding)
     if fetch:
         select_outputs(program, [fetch] if isinstance(fetch, str) else fetch)
     return pin(program, shapes) if shapes else program

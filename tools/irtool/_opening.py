@@ -1,11 +1,14 @@
 """From a MODEL argument to the one program that it means."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
+import attrs
+
 from .ir import IrtoolError, Program
-from .ir.rebuild import OpenShapes, unfit_shapes
+from .ir.rebuild import unfit_shapes
+from .translator.declarations import Feeding
 from .translator.files.archives import archive_of, unpacked
 from .translator.files.disk import explaining_os_errors
 from .translator.files.finding import program_files
@@ -26,22 +29,16 @@ def located(model: Path, params: Path | None) -> Iterator[tuple[Path, Path | Non
             yield first, archive
 
 
-def read_located(
-    model: Path,
-    params: Path | None,
-    lod_levels: Mapping[str, int] | None = None,
-    micro_batches: int = 1,
-    shapes: OpenShapes | None = None,
-) -> Program:
-    """`shapes` overrides the fixed sizes that the file declares, and leaves its unknown ones open."""
+def read_located(model: Path, params: Path | None, feeding: Feeding) -> Program:
+    """The sizes that the file leaves unknown stay open, whatever the shapes in `feeding` are."""
     with located(model, params) as (path, archive):
         try:
-            program = read_model(path, params, lod_levels, micro_batches, shapes)
+            program = read_model(path, params, feeding)
         except IrtoolError as error:
-            if not shapes:
+            if not feeding.shapes:
                 raise
-            read_model(path, params, lod_levels, micro_batches)  # if this raises too, the shapes are not the cause
-            raise unfit_shapes(shapes, error) from error
+            read_model(path, params, attrs.evolve(feeding, shapes={}))  # if this raises, the shapes are not the cause
+            raise unfit_shapes(feeding.shapes, error) from error
     if archive:
         program.sources = (archive, *program.sources)
         program.weights.hint = f"it is not in {params or archive}; name the weights with --params"

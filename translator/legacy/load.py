@@ -9,7 +9,7 @@ from ...ir.lazy import np
 from ...ir.names import SEED
 from ...ir.program import Program, Weights
 from ...ir.rebuild import OpenShapes
-from ..declarations import overridden
+from ..declarations import AS_DECLARED, Feeding, overridden
 from ..files.desc import DENSE, BlockDesc, read_program, read_stored_variables, stored_variables
 from ..files.weights import Params, index_weights, usual_places
 from .driver import check_supported, fed_names, translate
@@ -17,26 +17,19 @@ from .nesting import check_nesting
 
 
 @in_bulk()
-def load_legacy(
-    model: Path,
-    data: bytes,
-    params: Params,
-    lod_levels: Mapping[str, int] | None = None,
-    micro_batches: int = 1,
-    shapes: OpenShapes | None = None,
-) -> Program:
+def load_legacy(model: Path, data: bytes, params: Params, feeding: Feeding = AS_DECLARED) -> Program:
     try:
         blocks = read_program(data)
         check_supported(blocks)
         check_nesting(blocks)
-        _declare_levels(blocks[0], lod_levels or {})
-        if shapes:
-            _declare_shapes(blocks[0], shapes)
+        _declare_levels(blocks[0], feeding.lod_levels)
+        if feeding.shapes:
+            _declare_shapes(blocks[0], feeding.shapes)
         stored = stored_variables(blocks)
         if other := [variable.name for variable in stored if variable.kind != DENSE]:
             raise IrtoolError(f"the weight '{other[0]}' is not a dense tensor")
         records = index_weights(model, params, stored, read_stored_variables) if stored or params else {}
-        program = translate(blocks, {name: record.type for name, record in records.items()}, micro_batches)
+        program = translate(blocks, {name: record.type for name, record in records.items()}, feeding.micro_batches)
     except IrtoolError as error:
         raise error.at(model) from error.__cause__
     looked_for = ", ".join(path.name for path in usual_places(model))

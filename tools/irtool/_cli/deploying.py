@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 
 import click
 
+from .._api import Shapes
 from .._saving import MODEL_FORMATS, Spelling
 from ..ir import IrtoolError
 from ..ir.errors import printable
 from ..translator.files.outputs import check_outputs
-from .shared import PATH, json_version_option, plain_ops_option, plugins, say
+from .shared import PATH, json_version_option, plain_ops_option, plugins, say, shapes_option
 
 if TYPE_CHECKING:
     from .._converting.converting import Outcome
@@ -40,11 +41,12 @@ def exec_command(is_module: bool, cpu_backend: str | None, app: str, arguments: 
 @click.option("-p", "--passes", multiple=True, metavar="PASS[,PASS...]", help="Run these passes over each model.")
 @click.option("--inputs", metavar="NAME", help="Verify on the .npz file of this name, where one is beside the model.")
 @click.option("--tolerance", type=click.FloatRange(0), default=1e-4, show_default=True, help="For the relative error.")
+@shapes_option
 @json_version_option
 @plain_ops_option
 def convert(
     tree: Path, output: Path, emit: str, passes: Sequence[str], inputs: str | None, tolerance: float,
-    json_version: int | None, plain_ops: bool,
+    shapes: Shapes, json_version: int | None, plain_ops: bool,
 ) -> None:  # fmt: skip
     """Convert and verify every model under the folder TREE, and bring each one's side files."""
     from .._converting.converting import Converter, Status
@@ -64,7 +66,7 @@ def convert(
     if inputs and not any((found.path.parent / inputs).exists() or found.is_archive for found in models):
         raise IrtoolError(f"no model has the file {inputs} beside it", tree)
 
-    converter, outcomes = Converter(output, emit, spelling, passes, inputs, tolerance), []
+    converter, outcomes = Converter(output, emit, spelling, passes, shapes, inputs, tolerance), []
     try:
         for number, found in enumerate(models, start=1):
             within = found.path.relative_to(tree)
@@ -72,6 +74,8 @@ def convert(
             outcomes += converter.convert(found, within.parent)
     finally:  # after Ctrl-C too, the user needs to know what was done
         click.echo("\n".join(_table(outcomes)))
+    for name in shapes.keys() - converter.used_shapes:
+        say(f"warning: no model has an input '{name}' of rank {len(shapes[name])}, so its --shape was not used")
     if failures := sum(outcome.status is Status.FAILED for outcome in outcomes):
         raise IrtoolError(f"{failures} of {len(outcomes)} models could not be converted")
 

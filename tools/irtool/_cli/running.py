@@ -14,6 +14,7 @@ from .._opening import read_located
 from ..backends.triton.options import DEFAULTS, Options
 from ..ir import IrtoolError, Program
 from ..ir.errors import printable
+from ..translator.declarations import Feeding
 from ..translator.files.npz import npz_content, read_npz
 from ..translator.files.outputs import check_outputs, write_files
 from ..translator.files.suffixes import output_format, suffix_of
@@ -135,7 +136,7 @@ def verify_command(
         raise click.UsageError("an .onnx file can only be B; give the Paddle model first")
     chosen = Options(options["precision"], options["keep_fp32"], options["without"])
     weights: Sequence[Path | None] = params or (None,)
-    load = functools.partial(read_located, lod_levels=fed_levels(inputs), shapes=shapes)
+    load = functools.partial(read_located, feeding=Feeding(fed_levels(inputs), shapes=shapes))
     first = Form(load(a, weights[0]), unoptimized)
     second: Form | OnnxFile
     if b is not None and suffix_of(b) == ".onnx":

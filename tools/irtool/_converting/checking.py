@@ -7,11 +7,8 @@ import numpy as np
 
 from .._onnx_file import OnnxFile
 from .._verify import Difference, Form, check_same_inputs, differences, fitting_inputs, unoptimized
-from ..backends.base import check_requirement, input_requirements
 from ..backends.model import checked_feeds
 from ..ir import IrtoolError, Program
-from ..ir.errors import UnmetRequirement
-from ..ir.rebuild import bind_inputs, rebuild
 from ..ir.types import Array
 
 Arrays = Mapping[str, Array]
@@ -39,12 +36,7 @@ def verdict(original: Program, written: Form | OnnxFile, given: Arrays | None, t
     except IrtoolError as error:
         return Verdict(False, f"it does not run on random inputs ({error}); give --inputs")
     (noise, on_noise), (_, on_marks) = trials
-    try:
-        result = _compared(original, written, trials, tolerance)
-    except IrtoolError:
-        if _has_assumed_sizes(original, noise):
-            raise
-        return Verdict(False, "the written model takes only some sizes, and not those of random inputs; give --inputs")
+    result = _compared(original, written, trials, tolerance)
     if noise and _are_equal(on_noise, on_marks):
         return Verdict(False, "random inputs all give the same results; give --inputs")
     return result
@@ -93,17 +85,6 @@ def _with_marks(noise: Arrays) -> Arrays:
             feeds[name] = np.full_like(array, _INK)
             feeds[name][:, :, band] = _INK * np.sign(array[:, :1, band])
     return feeds
-
-
-def _has_assumed_sizes(program: Program, feeds: Arrays) -> bool:
-    """Where a rank or a broadcast depends on a size, irtool builds the model again. A file has only the first guess."""
-    symbols = bind_inputs(program, {name: feed.shape for name, feed in feeds.items()})
-    try:
-        for requirement in input_requirements(rebuild(program, inline=True)):
-            check_requirement(requirement, symbols)
-    except UnmetRequirement:
-        return False
-    return True
 
 
 def _instability(program: Program, feeds: Arrays, expected: Arrays, output: str) -> float:

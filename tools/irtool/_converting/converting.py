@@ -11,6 +11,7 @@ from typing import IO
 import attrs
 
 from .._agreement import check_agreement
+from .._api import Shapes, load
 from .._onnx_file import OnnxFile
 from .._saving import Spelling, model_files
 from .._verify import Form, unoptimized
@@ -31,8 +32,10 @@ from .finding import Found, models_under, side_files
 
 
 class Status(enum.Enum):
+    """A model is written if it is verified or unverified."""
+
     VERIFIED = "verified"
-    UNVERIFIED = "unverified"
+    UNVERIFIED = "unverified"  # the inputs could not tell
     SKIPPED = "skipped"
     FAILED = "FAILED"
 
@@ -54,8 +57,10 @@ class Converter:
     format: str
     spelling: Spelling
     passes: Sequence[str]
+    shapes: Shapes
     inputs: str | None
     tolerance: float
+    used_shapes: set[str] = attrs.field(factory=set, init=False)
     _written: dict[Path, Path] = attrs.field(factory=dict, init=False)  # the model that each output came from
 
     def convert(self, found: Found, within: Path) -> list[Outcome]:
@@ -91,7 +96,7 @@ class Converter:
         for other in found.forms[1:]:
             check_agreement(found.path, other, None)
         feeds = self._feeds(found.path.parent)
-        original = read_model(found.path, None, lod_levels_of(feeds or {}))
+        original = self._read(found.path, lod_levels_of(feeds or {}))
         if not original.output_names:
             return Outcome(shown, Status.SKIPPED, "not an inference model: it fetches nothing")
         original.weights.hint = "the weights must lie beside the program"
@@ -112,6 +117,14 @@ class Converter:
             write_files(copies, [*original.sources, *sides.values()])
         self._written[target] = shown
         return _outcome(shown, result, _stale_mentions(sides, found.path, target))
+
+    def _read(self, path: Path, lod_levels: Mapping[str, int]) -> Program:
+        """A model takes those of the shapes that have the name and the rank of one of its inputs."""
+        program = load(path, lod_levels=lod_levels)
+        ranks = {name: value.rank for name, value in program.inputs.items()}
+        shapes = {name: shape for name, shape in self.shapes.items() if ranks.get(name) == len(shape)}
+        self.used_shapes.update(shapes)
+        return load(path, lod_levels=lod_levels, shapes=shapes) if shapes else program
 
     def _feeds(self, folder: Path) -> dict[str, Array] | None:
         return read_npz(folder / self.inputs) if self.inputs and (folder / self.inputs).exists() else None

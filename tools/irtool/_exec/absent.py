@@ -1,9 +1,12 @@
 """The parts of `paddle` that the stand-in lacks. They can be imported, named and derived from, but not used."""
 
+import traceback
 import types
 from typing import Any, NoReturn
 
 from ..ir import IrtoolError
+
+_INSTANCE = "(...)"
 
 
 def _refuse(name: str) -> NoReturn:
@@ -15,6 +18,12 @@ def _is_probe(name: str) -> bool:
     return name.startswith("__") or name in ("_is_protocol", "_is_runtime_protocol", "_fields", "_abc_impl")
 
 
+def _is_importing() -> bool:
+    """Whether the code that runs now was called, however deeply, by the body of a module other than the main one."""
+    bodies = (frame for frame, _ in traceback.walk_stack(None) if frame.f_code.co_name == "<module>")
+    return any(body.f_globals.get("__name__", "__main__") != "__main__" for body in bodies)
+
+
 class Absent(type):
     """Each absent name is a class, since only a class can be a base, an annotation and an argument of `isinstance`."""
 
@@ -24,8 +33,12 @@ class Absent(type):
         setattr(cls, name, member := absent(_full_name(cls), name))
         return member
 
-    def __call__(cls, *arguments: object, **keywords: object) -> NoReturn:
+    def __call__(cls, *arguments: object, **keywords: object) -> "Absent":
+        """Libraries make layers and initialisers as they are imported. What they get is absent too."""
         base = next(filter(_is_absent, cls.__mro__))
+        is_class = base.__name__[0].isupper() and not base.__name__.endswith(_INSTANCE)
+        if is_class and _is_importing():
+            return absent(base.__module__, base.__name__ + _INSTANCE)
         _refuse(_full_name(cls) if base is cls else f"{_full_name(base)}, the base of {cls.__name__},")
 
     def __bool__(cls) -> bool:

@@ -1,6 +1,7 @@
 """The package `paddle` as an application sees it under `irtool exec`."""
 
 import contextlib
+import hashlib
 import importlib
 import importlib.abc
 import importlib.util
@@ -17,8 +18,8 @@ import numpy as np
 
 from .. import inference
 from .._plugins import load_file
-from ..backends.runtime.choosing import open_gpu
-from ..backends.runtime.device import NoGpu
+from ..backends.runtime.choosing import _check_library, open_gpu
+from ..backends.runtime.device import NoDriver, NoGpu, UnusableGpu
 from ..inference._tensors import HostTensor
 from ..inference._toolkit import PADDLE_VERSION
 from ..ir import DType, IrtoolError
@@ -42,28 +43,41 @@ class no_grad(contextlib.ContextDecorator, contextlib.nullcontext[None]):
         return super().__new__(cls) if function is None else function
 
 
+def _without_effect(place: object = None) -> None:
+    """A setting of Paddle's that no predictor heeds."""
+
+
+def _md5file(path: str) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "md5").hexdigest()
+
+
 class _Devices:
     """The device that the application has chosen. As in Paddle, a predictor goes by its `Config` alone."""
 
     def __init__(self) -> None:
         self._chosen: str | None = None
 
-    def has_gpu(self) -> bool:
+    def has_driver(self) -> bool:
+        """With a driver, the stand-in is as Paddle's GPU build. Asking starts no GPU, so a fork may still follow."""
         try:
-            open_gpu("cuda:0")
-        except NoGpu:
+            _check_library()
+        except (NoDriver, UnusableGpu):
             return False
         return True
 
     def count(self) -> int:
-        if not self.has_gpu():
+        if not self.has_driver():
             return 0
         from ..backends.runtime.gpu.device import count_gpus
 
-        return count_gpus()
+        try:
+            return count_gpus()
+        except NoGpu:
+            return 0
 
     def get(self) -> str:
-        return self._chosen or ("gpu:0" if self.has_gpu() else "cpu")
+        return self._chosen or ("gpu:0" if self.count() else "cpu")
 
     def set(self, device: str) -> None:
         name = "gpu:0" if device == "gpu" else device
@@ -81,7 +95,7 @@ def _contents() -> dict[str, dict[str, object]]:
     device = {
         "get_device": devices.get,
         "set_device": devices.set,
-        "is_compiled_with_cuda": devices.has_gpu,
+        "is_compiled_with_cuda": devices.has_driver,
         **{f"is_compiled_with_{name}": lambda *arguments: False for name in other_devices},
     }
     dtypes = {dtype.value: np.dtype(dtype.value) for dtype in DType if dtype is not DType.bf16}
@@ -92,6 +106,8 @@ def _contents() -> dict[str, dict[str, object]]:
             "Tensor": HostTensor,
             "to_tensor": to_tensor,
             "no_grad": no_grad,
+            "get_default_dtype": lambda: "float32",
+            **dict.fromkeys(("enable_static", "disable_static", "disable_signal_handler"), _without_effect),
             **device,
             **dtypes,
         },
@@ -99,11 +115,14 @@ def _contents() -> dict[str, dict[str, object]]:
         | {name: getattr(inference, name) for name in inference.__all__},
         "paddle.device": {**device, "get_all_custom_device_type": list},
         "paddle.device.cuda": {"device_count": devices.count},
+        "paddle.dataset.common": {"md5file": _md5file},
         "paddle.distributed": {
             "get_rank": lambda: int(os.environ.get("PADDLE_TRAINER_ID", "0")),
             "get_world_size": lambda: int(os.environ.get("PADDLE_TRAINERS_NUM", "1")),
         },
+        "paddle.jit": {"not_to_static": lambda function: function},
         "paddle.utils": {"try_import": lambda module_name, err_msg=None: importlib.import_module(module_name)},
+        "paddle.utils.cpp_extension.cpp_extension": {"CUDA_HOME": None},  # PaddleNLP looks as it is imported
         "paddle.version": {"full_version": PADDLE_VERSION, "major": major, "minor": minor, "patch": patch},
     }
 

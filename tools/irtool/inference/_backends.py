@@ -2,7 +2,7 @@
 
 import importlib.util
 import os
-import warnings
+import sys
 
 from .._exec import CPU_BACKEND_VARIABLE
 from ..backends.base import Backend
@@ -11,7 +11,6 @@ from ..backends.runtime.choosing import open_gpu
 from ..backends.runtime.device import NoDriver
 from ..backends.triton.options import Options
 from ..ir import IrtoolError, Program
-from ..ir.errors import IrtoolWarning
 from ._config import Settings
 from ._enums import PrecisionType
 
@@ -54,4 +53,5 @@ def _cpu_backend(threads: int | None) -> Backend:
 
 
 def _warn(message: str) -> None:
-    warnings.warn(message, IrtoolWarning, stacklevel=2)
+    """Not by `warnings`, which PaddleOCR and others silence as they are imported."""
+    print(f"irtool: warning: {message}", file=sys.stderr)

@@ -8,6 +8,7 @@ from .._plugins import load_installed
 from ..ir import IrtoolError, Program
 from ..ir.names import divided_variable
 from ..ir.rebuild import OpenShapes
+from ..translator.declarations import Feeding
 from ..translator.files.disk import read_limited
 from ..translator.storage import format_of, parse_model
 from ._config import Settings
@@ -44,4 +45,4 @@ class Source:
 
     def translated(self, shapes: OpenShapes, lod_levels: Mapping[str, int]) -> Program:
         """The program with other fixed sizes, or more levels of offsets, than it declares."""
-        return parse_model(self.path, self._data, self.program.weights, lod_levels, shapes=shapes)
+        return parse_model(self.path, self._data, self.program.weights, Feeding(lod_levels, shapes=shapes))
