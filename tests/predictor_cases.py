@@ -61,6 +61,11 @@ def almost_a_shuffle(x, weight):
     return pd.reshape(groups, [0, 4, 4, 6])
 
 
+def computed_last_row(x, weight):
+    start = pd.cast(pd.clip(pd.reshape(pd.min(x), [1]), -1.0, 0.0), dtype=DType.i64)
+    return pd.slice(x, [start], [pd.scale(start, 1.0, bias=1.0)], axes=[1], decrease_axis=[1])
+
+
 def bytes_added(x, weight):
     large = pd.cast(pd.scale(pd.abs(x), 80.0), dtype=DType.u8)
     return pd.add(large, large)
@@ -77,6 +82,8 @@ CASES = {
     "bilinear": lambda x, w: pd.bilinear_interp(x, (9, 3), align_corners=True),
     "pad": lambda x, w: pd.pad(x, 1.5, paddings=[0, 0, 0, 0, 1, 0, 0, 1]),
     "split": lambda x, w: pd.split(x, [1, -1, 2], 2),
+    "lone_element": lambda x, w: pd.slice(pd.reshape(x, [-1]), [1], [2], axes=[0], decrease_axis=[0]),
+    "computed_last_row": computed_last_row,
     "sum_to_float64": lambda x, w: pd.sum(pd.reshape(x, [0, 6, 16]), [2], dtype=DType.f64),
     "prelu_channels_last": lambda x, w: pd.prelu(pd.reshape(x, [0, 6, 16]), w(16), data_format="NHWC", mode="channel"),
     "lrn_denominator": lambda x, w: pd.lrn(x, n=3, alpha=0.25, data_format="NCHW"),

@@ -10,7 +10,7 @@ from ...ir.errors import IrtoolError
 from ...ir.names import gradient_name, gradient_of
 from ...ir.program import Program
 from ...ir.sizes import symbol
-from ...ir.trainable import trainable_parameters
+from ...ir.trainable import trainable_parameters as trainable_parameters
 from ...ir.types import FLOATS, TensorType
 from ..manager import register_pass
 from ..optimise.cleanup import hoist_parameters

@@ -1,12 +1,15 @@
 """Puts a copy between two ops that Paddle 3's predictor would fuse wrongly, or that disagree on a layout."""
 
+from typing import Any
+
 from ...ir import pd
 from ...ir.core import Op, Value, map_arguments
+from ...ir.opdef import OpDef
 from ...ir.program import Program
 from ...ir.types import DType
 from ..writers.measuring import add_typed
 
-_CONVOLUTIONS = (pd.conv2d, pd.depthwise_conv2d, pd.conv2d_transpose, pd.conv3d)
+CONVOLUTIONS = (pd.conv2d, pd.depthwise_conv2d, pd.conv2d_transpose, pd.conv3d)
 _BINARY = (pd.add, pd.subtract, pd.multiply, pd.divide)
 _ACTIVATIONS = (
     pd.abs, pd.clip, pd.gelu, pd.hardsigmoid, pd.hardswish, pd.leaky_relu, pd.mish, pd.relu, pd.relu6, pd.sigmoid,
@@ -14,9 +17,9 @@ _ACTIVATIONS = (
 )  # fmt: skip
 _EPILOGUES = (*_ACTIVATIONS, pd.scale, pd.unsqueeze)
 # Each op that a pass fuses, with the ops that may follow it in the pattern.
-_FUSED = {
+_FUSED: dict[OpDef[..., Any], tuple[OpDef[..., Any], ...]] = {
     **dict.fromkeys(_BINARY, _EPILOGUES),
-    **dict.fromkeys(_CONVOLUTIONS, (*_ACTIVATIONS, pd.add, pd.batch_norm, pd.concat)),
+    **dict.fromkeys(CONVOLUTIONS, (*_ACTIVATIONS, pd.add, pd.batch_norm, pd.concat)),
     pd.matmul: (*_EPILOGUES, pd.add, pd.transpose, pd.reshape),
     pd.batch_norm: (pd.relu,),
     pd.softplus: _ACTIVATIONS,
@@ -36,7 +39,7 @@ def separate_wrong_pairs(program: Program) -> None:
             if is_misread or _is_fused_wrongly(x, op):
                 _copy_operand(program, op, x)
         keeps_layout = op.definition not in _IN_PLAIN_LAYOUT and not in_own_layout.isdisjoint(op.operands)
-        if keeps_layout or op.definition in _CONVOLUTIONS:
+        if keeps_layout or op.definition in CONVOLUTIONS:
             in_own_layout.update(op.results)
 
 
@@ -60,18 +63,18 @@ def _is_fused_wrongly(x: Value, user: Op) -> bool:
         return _is_taken_for_a_shuffle(maker, user)
     if maker.definition is pd.matmul:
         return user.definition is pd.add and user.result.shape != x.shape
-    if maker.definition in _CONVOLUTIONS and user.definition is pd.add:
+    if maker.definition in CONVOLUTIONS and user.definition is pd.add:
         return any(_is_taken_for_a_bias(other, x) for other in user.operands)
     return False
 
 
 def _ends_a_product(x: Value, depth: int = 3) -> bool:
-    """Whether it is a convolution or a matrix product, perhaps with a bias and a residual added, or joined to others."""
+    """Whether it is a convolution or a matrix product, perhaps added to others or joined to them."""
     if x.op is None:
         return False
     if x.op.definition in (pd.add, pd.concat) and depth > 0:
         return any(_ends_a_product(each, depth - 1) for each in x.op.operands)
-    return x.op.definition in (*_CONVOLUTIONS, pd.matmul)
+    return x.op.definition in (*CONVOLUTIONS, pd.matmul)
 
 
 def _is_taken_for_a_shuffle(transpose: Op, reshape: Op) -> bool:

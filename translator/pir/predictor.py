@@ -15,12 +15,19 @@ from ..writers.lowering import sweep
 from ..writers.measuring import add_typed, cast
 from ..writers.parameters import is_literal
 from .empties import may_be_nothing
+from .fusions import CONVOLUTIONS
 
 _Conditions = dict[OpDef[..., Any], Callable[[Op], bool]]
 
 _ONEDNN_DTYPES = (DType.f32, DType.bf16, DType.i8, DType.u8)
 # From here on, softplus(x) is x in float32.
 _HARMLESS_THRESHOLD = 17
+
+
+def _indexes_differently(op: Op) -> bool:
+    """oneDNN gives a lone element an axis, and does not take a computed -1 for the last row."""
+    return bool(op["decrease_axis"]) and (op.result.rank == 0 or not is_literal((op["starts"], op["ends"])))
+
 
 _SPELLED_OUT: _Conditions = {
     # Paddle 3.3 raises on these, and oneDNN knows only one of the ways to place the samples.
@@ -30,6 +37,7 @@ _SPELLED_OUT: _Conditions = {
     pd.lrn: lambda op: bool(op.results[1].users),  # oneDNN leaves the denominator unset
     pd.prelu: lambda op: _has_channels_last(op),
     pd.split: lambda op: not is_literal(op["sections"]) or -1 in op["sections"][:-1],  # it steps on by the -1
+    pd.slice: _indexes_differently,
     pd.sum: lambda op: op.result.dtype is not op["x"].dtype,
     # oneDNN saturates where Paddle wraps around.
     **dict.fromkeys((pd.add, pd.subtract, pd.multiply), lambda op: op.result.dtype.itemsize == 1),
@@ -105,16 +113,7 @@ def _may_meet_nothing(op: Op) -> bool:
     return any(may_be_nothing(size) for tensor in tensors for size in tensor.shape)
 
 
-_WITH_LAYOUT = (
-    pd.conv2d,
-    pd.depthwise_conv2d,
-    pd.conv2d_transpose,
-    pd.conv3d,
-    pd.pool2d,
-    pd.batch_norm,
-    pd.lrn,
-    pd.pad3d,
-)
+_WITH_LAYOUT = (*CONVOLUTIONS, pd.pool2d, pd.batch_norm, pd.lrn, pd.pad3d)
 
 
 def _has_channels_last(op: Op) -> bool:
@@ -126,22 +125,24 @@ def avoid_wrong_kernels(program: Program) -> None:
     for op in list(program.body.walk()):
         if op.definition in _WITH_LAYOUT and _has_channels_last(op):
             _run_with_channels_first(program, op)
+    wide_twins: dict[Value, Value] = {}
     for op in list(program.body.walk()):
         is_float32 = bool(op.operands) and op.operands[0].dtype is DType.f32
         if is_float32 and (_IN_FLOAT64.get(op.definition, lambda op: False)(op) or _may_meet_nothing(op)):
-            _run_in_float64(program, op)
+            _run_in_float64(program, op, wide_twins)
     sweep(program.body)
 
 
-def _run_in_float64(program: Program, op: Op) -> None:
+def _run_in_float64(program: Program, op: Op, wide_twins: dict[Value, Value]) -> None:
+    """`wide_twins` has the values that exist in float64 already, so that ops which only move data stay in it."""
     with program.builder(op):
-        wide = {x: cast(x, DType.f64) for x in op.operands if x.dtype is DType.f32}
-    op.set_arguments(
-        map_arguments(op.arguments, lambda leaf: wide.get(leaf, leaf) if isinstance(leaf, Value) else leaf)
-    )
+        wide = {x: wide_twins.get(x) or cast(x, DType.f64) for x in op.operands if x.dtype is DType.f32}
+    op.set_arguments(map_arguments(op.arguments, lambda x: wide.get(x, x) if isinstance(x, Value) else x))
     for result in op.results:
         if result.dtype is DType.f32:
-            _retype(program, result, TensorType(DType.f64, result.shape), lambda x: cast(x, DType.f32))
+            narrow = _retype(program, result, TensorType(DType.f64, result.shape), lambda x: cast(x, DType.f32))
+            if op.definition in _MOVING:
+                wide_twins[narrow] = result
 
 
 def _run_with_channels_first(program: Program, op: Op) -> None:
@@ -165,7 +166,7 @@ def _transposed(x: Value, perm: Sequence[int]) -> Value:
     return add_typed(pd.transpose, x, perm=perm, type=_permuted(x.type, perm))
 
 
-def _retype(program: Program, result: Value, type: TensorType, restore: Callable[[Value], Value]) -> None:
+def _retype(program: Program, result: Value, type: TensorType, restore: Callable[[Value], Value]) -> Value:
     """Give a result a new type, and its users what `restore` makes of it."""
     users = list(result.users)
     result.type = type
@@ -173,3 +174,4 @@ def _retype(program: Program, result: Value, type: TensorType, restore: Callable
         restored = restore(result)
     for user in users:
         user.set_arguments(map_arguments(user.arguments, lambda leaf: restored if leaf is result else leaf))
+    return restored

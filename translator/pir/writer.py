@@ -113,6 +113,7 @@ class _Writer:
         self.ids: dict[Value, int] = {}
         self.weights: dict[str, int] = {}
         self.ops: list[Json] = []
+        self.copies = itertools.count()
         self.result_ids, self.argument_ids, self.blocks = itertools.count(1), itertools.count(-1, -1), itertools.count()
 
     def program(self, program: Program) -> Json:
@@ -127,9 +128,7 @@ class _Writer:
             (self.ids[value],) = self.add("1.data", [], [value.type], attributes)
         self.block(program.body)
         for column, (name, value) in enumerate(program.outputs.items()):
-            id = self.ids[value]
-            if not self.plain_ops and _has_lookalike(program, name):
-                (id,) = self.add("1.assign", [id], [value.type], {"name": ("str", name)})
+            id = self.copy(value) if _has_lookalike(program, name) else self.ids[value]
             self.add("1.fetch", [id], [value.type], {"name": ("str", name), "col": ("i32", column)})
             self.ops[-1]["OA"].append({"AT": encode_attribute("bool[]", [True]), "N": "persistable"})
         return _region(number, [], self.ops)
@@ -187,7 +186,7 @@ class _Writer:
     def control_flow(self, op: Op) -> None:
         operands, types = [self.ids[value] for value in op.operands], [value.type for value in op.results]
         if op.definition is WHILE:  # Paddle overwrites what it is given, and others may still read that
-            operands = [self.add("1.assign", [self.ids[value]], [value.type])[0] for value in op.operands]
+            operands = [self.copy(value) for value in op.operands]
         self.ids.update(zip(op.results, self.add(op.name.replace("builtin", "1"), operands, types)))
         outer = self.ops
         outer[-1]["regions"] = []
@@ -198,11 +197,15 @@ class _Writer:
                 self.note(self.ids[value], value.type, has_gradient=True)
             self.block(region)
             # A yielded tensor is shared rather than copied, so each must be one of its own.
-            yielded = [self.add("1.assign", [self.ids[value]], [value.type])[0] for value in region.outputs]
+            yielded = [self.copy(value) for value in region.outputs]
             self.add("2.yield", yielded, [])
             arguments = [{"#": self.ids[value], "TT": encode_type(value.type)} for value in region.arguments]
             outer[-1]["regions"].append(_region(number, arguments, self.ops))
         self.ops = outer
+
+    def copy(self, value: Value) -> int:
+        """The predictor merges ops that are alike, so each copy has a name of its own."""
+        return self.add("1.assign", [self.ids[value]], [value.type], {"name": ("str", f"copy_{next(self.copies)}")})[0]
 
     def full(self, op: Op) -> int:
         dtype, shape = op["dtype"], op["shape"]
@@ -269,7 +272,7 @@ class _Writer:
 
 
 def _has_lookalike(program: Program, name: str) -> bool:
-    """Whether the predictor may merge this output with another, and lose it. It never merges copies that have names."""
+    """Whether the predictor may merge this output with another, and lose it."""
 
     def look(value: Value) -> Any:
         return value.type, value.op and value.op.definition
