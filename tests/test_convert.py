@@ -106,6 +106,18 @@ def test_inputs_that_cannot_tell_verify_nothing(command):
     assert command(*words, "--inputs", "real.npz").endswith("\n1 verified\n")
 
 
+def test_a_difference_is_excused_only_if_the_original_explains_it(command):
+    write_program("zoo/chaotic.pdmodel", ("scale", {"scale": 1e6}), ("sin", {}), dims=(-1, 64))
+    write_program("zoo/sensitive.pdmodel", ("scale", {"scale": 1e3}), ("sin", {}), dims=(-1, 64))
+    write_program("zoo/tiny.pdmodel", ("scale", {"scale": 1e-9}))
+    words = "convert", "zoo", "-o", "out", "--emit", "ir", "-p", "test-convert.halve"
+    chaotic, sensitive, tiny = rows_of(command(*words, status=1, with_output=True)).values()
+    assert chaotic[0] == "unverified" and "rounding moves the original's" in chaotic[1]
+    assert sensitive[0] == "FAILED"
+    assert tiny[0] == "unverified" and "too near zero" in tiny[1]
+    assert "all near zero" in command("verify", "zoo/tiny.pdmodel", "out/tiny.ir", status=1, with_output=True)
+
+
 def test_a_shape_applies_to_the_models_that_have_such_an_input(command):
     write_program("zoo/matrix.pdmodel", ("tanh", {}), dims=(1, 4))
     write_program("zoo/vector.pdmodel", ("tanh", {}), dims=(4,))

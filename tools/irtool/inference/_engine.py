@@ -69,7 +69,7 @@ class Engine:
         self._source, self._backend = source, backend
         if not source.program.output_names:
             raise IrtoolError("this is not an inference model: it fetches nothing", source.path)
-        self._building = threading.Lock()
+        self._building = threading.RLock()
         self._declared = _Variant(source.program, {}, self._build)
         self._others: collections.deque[_Variant] = collections.deque(maxlen=_VARIANTS_KEPT)
         self.device = self._declared.first.device
@@ -81,13 +81,18 @@ class Engine:
         feeds = {**self._unread_inputs(given), **given}
         shapes = {name: feeds[name].shape for name in self.input_names}
         lod_levels = lod_levels_of(feeds)
-        for variant in self._declared, *self._others:
-            if variant.takes(shapes, lod_levels):
+        if variant := self._find(shapes, lod_levels):
+            return variant.run(feeds)
+        with self._building:
+            if variant := self._find(shapes, lod_levels):  # a clone has built it meanwhile
                 return variant.run(feeds)
-        variant = self._variant_for(shapes, lod_levels)
-        results = variant.run(feeds)
-        self._others.append(variant)  # only now, so that a mistaken input leaves nothing behind
+            variant = self._variant_for(shapes, lod_levels)
+            results = variant.run(feeds)
+            self._others.append(variant)  # only now, so that a mistaken input leaves nothing behind
         return results
+
+    def _find(self, shapes: Shapes, lod_levels: Mapping[str, int]) -> _Variant | None:
+        return next((each for each in (self._declared, *self._others) if each.takes(shapes, lod_levels)), None)
 
     def _unread_inputs(self, given: Mapping[str, Array]) -> dict[str, Array]:
         """Paddle needs no value for an input that no op reads."""
