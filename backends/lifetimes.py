@@ -6,7 +6,8 @@ from ..ir.core import Block, Op, Value
 from ..ir.opdef import Family
 from ..ir.program import Program
 
-_NEW_MEMORY = (Family.POINTWISE, Family.GATHER, Family.REDUCE, Family.CONTRACTION, Family.WINDOW, Family.SIZES)
+_COMPUTING = (Family.POINTWISE, Family.GATHER, Family.REDUCE, Family.CONTRACTION, Family.WINDOW, Family.SELECTION)
+_NEW_MEMORY = (*_COMPUTING, Family.SIZES)
 
 
 class Lifetimes:

@@ -35,8 +35,9 @@ REFUSED = named(
 )
 # Their inputs break a guess about sizes, or decide the rank of an output.
 NEEDS_SHAPES = named(
-    "layers.conv2d.8 layers.pool2d.5 layers.pool2d.15 linalg.cross.0 linalg.einsum.2 reduction.matmul.5 "
-    "reduction.matmul.6 shapes.squeeze2 shapes.broadcast_tensors updating.set_value.8 updating.set_value.11 "
+    "layers.conv2d.8 layers.pool2d.5 layers.pool2d.15 linalg.cross.0 linalg.einsum.2 "
+    "reduction.matmul.3 reduction.matmul.4 reduction.matmul.5 reduction.matmul.6 shapes.squeeze2 "
+    "shapes.broadcast_tensors updating.set_value.8 updating.set_value.11 "
     "suppression.multiclass_nms.3 suppression.multiclass_nms.4"
 )
 BY_INDEX = TIED | named("suppression.generate_proposals_v2 sorting.top_k_v2.7")
@@ -147,6 +148,12 @@ def test_only_onnxs_own_rounding_becomes_quantize_linear(round_type, pairs, path
     assert types["QuantizeLinear"] == types["DequantizeLinear"] == pairs
     (result,) = run_file(path, inputs).values()
     assert result.tolist() == [[-128, -2, 0, 0, 2, 2, 127], [-127, -3, -1, 1, 2, 3, 127]][round_type]
+
+
+def test_a_transposed_matrix_times_a_vector(path):
+    inputs = {"x": np.arange(12, dtype="float32").reshape(4, 3), "v": np.array([1, -2, 3, 5], "float32")}
+    irtool.save(program_of(lambda x, v: pd.matmul(x, v, transpose_x=True), inputs), path)
+    assert_close(run_file(path, inputs), {"y": inputs["x"].T @ inputs["v"]})
 
 
 def test_the_logarithm_of_a_softmax_has_paddles_floor(path):

@@ -11,6 +11,7 @@ import numpy as np
 import onnxruntime
 
 from ...ir import pd, prim
+from ...ir.builtin import WHILE
 from ...ir.core import Op
 from ...ir.errors import IrtoolWarning
 from ...ir.opdef import Family
@@ -58,6 +59,7 @@ class OnnxRuntimeBackend:
         run_passes(lowered, [_TIDY, tune, _TIDY], verify=False)
         legaliser = OnnxLegaliser(lowered)
         legaliser.refused.update(filter(_suits_numpy, lowered.body.walk()))
+        legaliser.refused.update(_rows_put_in_loops(lowered))
         legaliser.block(lowered.body)
         run_passes(lowered, "cse,dce", verify=False)
         self._left_to_numpy = counted(op for op in lowered.body.walk() if op in legaliser.refused)
@@ -85,6 +87,12 @@ def _suits_numpy(op: Op) -> bool:
     dtypes = {value.dtype for value in (*op.reads(), *op.results)}
     is_bitwise = op.definition in (prim.bit_and, prim.bit_or, prim.bit_xor) and dtypes != {DType.bool}
     return is_bitwise or DType.bf16 in dtypes or op.definition.family is Family.COLLECTIVE
+
+
+def _rows_put_in_loops(program: Program) -> list[Op]:
+    """ONNX would copy the whole tensor array in each pass, where NumPy writes one row."""
+    bodies = [op.regions[0] for op in program.body.walk() if op.definition is WHILE]
+    return [op for body in bodies for op in body.walk() if op.definition is prim.put_row]
 
 
 def _warn(what: str, error: EngineError) -> None:

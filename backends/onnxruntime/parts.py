@@ -15,7 +15,8 @@ from ...ir.program import Program
 from ...ir.sizes import Expr
 from ...ir.types import DType
 
-PART: OpDef[..., Any] = OpDef("onnxruntime.part", lambda inputs, *, number: None, Family.BUILTIN)
+# It has a kernel of its own, and so its results lie in new memory.
+PART: OpDef[..., Any] = OpDef("onnxruntime.part", lambda inputs, *, number: None, Family.SELECTION)
 
 
 def cut(program: Program, refused: Container[Op]) -> list[Program]:

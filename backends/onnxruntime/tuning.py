@@ -12,7 +12,7 @@ from ...ir.program import Program
 from ...ir.types import DType
 from ...passes.optimise.folding import constant_values
 from ...passes.rewrite import op_pattern, rewrite
-from ...translator.onnx.nodes import NODE, node, node_of, reshaped
+from ...translator.onnx.nodes import NODE, node, node_of, number, reshaped
 
 _ACTIVATIONS = ("Clip", "HardSigmoid", "HardSwish", "LeakyRelu", "Sigmoid")
 
@@ -20,7 +20,7 @@ _ACTIVATIONS = ("Clip", "HardSigmoid", "HardSwish", "LeakyRelu", "Sigmoid")
 def tune(program: Program) -> None:
     affine = _Affine(program)
     rewrite(program, [op_pattern(prim.add, prim.mul)(affine.as_batch_norm), op_pattern(NODE)(affine.fold)])
-    rewrite(program, [_tiles_by_convolution, _before_spreading, _merge_gated_sum])
+    rewrite(program, [_tiles_by_convolution, _before_spreading, _merge_gated_sum, _clip])
 
 
 def _is_image(x: Any) -> bool:
@@ -161,3 +161,13 @@ def _merge_gated_sum(op: Op) -> Value | None:
         if product and product["x"] is x and _is_image(gate := product["y"]) and gate.shape[2:] == (1, 1):
             return node("Mul", x, gate + 1.0, shape=op.result.shape)
     return None
+
+
+@op_pattern(prim.minimum)
+def _clip(op: Op) -> Value | None:
+    """Between bounds that are single numbers, as in quantisation."""
+    floor = op["x"].made_by(prim.maximum) if isinstance(op["x"], Value) and op.result.dtype is DType.f32 else None
+    if floor is None or not isinstance(x := floor["x"], Value) or x.type != op.result.type:
+        return None
+    bounds = [each if isinstance(each, Value) else number(each, x.dtype) for each in (floor["y"], op["y"])]
+    return node("Clip", x, *map(reshaped, bounds)) if all(each.numel == 1 for each in bounds) else None

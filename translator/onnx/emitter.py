@@ -300,13 +300,11 @@ def _reshape(emitter: _Emitter, op: Op) -> str:
     for type, short, long in ("Unsqueeze", own, shape), ("Squeeze", shape, own):
         if axes := _added_axes(short, long):
             return graph.add(type, x, graph.vector(axes))
-    if not all(sizes.at_least(size, 1) for size in shape):
-        return graph.add("Reshape", x, graph.vector(shape), allowzero=1)
     target = [0 if isinstance(n, Expr) and own[axis : axis + 1] == (n,) else n for axis, n in enumerate(shape)]
     symbolic = [axis for axis, size in enumerate(target) if isinstance(size, Expr)]
-    if symbolic:
-        target[max(symbolic, key=lambda axis: len(str(target[axis])))] = -1
-    return graph.add("Reshape", x, graph.vector(target))
+    if len(symbolic) > 1 or not all(sizes.at_least(size, 1) for size in shape):
+        return graph.add("Reshape", x, graph.vector(shape), allowzero=1)
+    return graph.add("Reshape", x, graph.vector([-1 if isinstance(size, Expr) else size for size in target]))
 
 
 def _added_axes(short: Sequence[Size], long: Sequence[Size]) -> list[int]:

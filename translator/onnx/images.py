@@ -144,6 +144,8 @@ def _resize(mode: str) -> Rule:
         if like is x:
             return None
         planar = _Planar(x, like, data_format)
+        if mode == "cubic" and planar.x.made_by(prim.transpose):  # ONNX Runtime moves it past, and then has no kernel
+            return None
         factors = _exact_factors(planar)
         if scale is not None and not align_corners:  # then it sets the step, whatever the sizes are
             given = _given_factors(scale, len(planar.sizes))

@@ -108,10 +108,11 @@ def _group_norm(
 
 
 def _matmul(like: Value, x: Value, y: Value, transpose_x: bool, transpose_y: bool) -> Value | None:
-    if x.dtype not in ARITHMETIC:
+    # ONNX Runtime fuses a transpose into a product with a vector, and then gets it wrong.
+    if x.dtype not in ARITHMETIC or 1 in (x.rank, y.rank):
         return None
-    x = prim.move_axis(x, -1, -2) if transpose_x and x.rank > 1 else x
-    y = prim.move_axis(y, -1, -2) if transpose_y and y.rank > 1 else y
+    x = prim.move_axis(x, -1, -2) if transpose_x else x
+    y = prim.move_axis(y, -1, -2) if transpose_y else y
     return node("MatMul", x, y, shape=like.shape)
 
 

@@ -68,11 +68,13 @@ def _claim_whole(rule: Callable[..., Any], definition: OpDef[..., Any], argument
 def _spell_out_magnified(program: Program) -> None:
     """Engines round the least probabilities to 0, and Paddle's softmax has a floor. A logarithm would show either.
 
-    So would the output of a sigmoid, all of which may be small, as in a map that shows no text.
+    A sigmoid's error also shows in an output that is small throughout, as a map with no text is, and in the order of
+    scores that are close to 1.
     """
     ops = list(program.body.walk())
     magnified = _sources(op[_MAGNIFIED[op.definition]] for op in ops if op.definition in _MAGNIFIED)
-    shown = _sources(program.body.outputs)
+    compared = [x for op in ops if op.definition.family is Family.OPAQUE for x in op.operands]
+    shown = _sources([*program.body.outputs, *compared])
     for value in [result for op in ops for result in op.results]:
         op = node_of(value, "Softmax", "Sigmoid")
         if op and (value in magnified or (value in shown and op["type"] == "Sigmoid")):

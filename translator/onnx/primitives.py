@@ -45,7 +45,7 @@ _TAKEN: dict[OpDef[..., Any], frozenset[DType]] = {
     **dict.fromkeys((prim.iota, prim.reduce_sum, prim.reduce_prod, prim.cumsum), ARITHMETIC),
 }
 # What Paddle's writers do about these suits ONNX too.
-_SHARED = (prim.conv, prim.pool, prim.windows, prim.attention, prim.put_row, prim.round)
+_SHARED = (prim.conv, prim.pool, prim.windows, prim.attention, prim.put_row)
 
 
 def dtype_of(op: Op) -> DType:
@@ -116,6 +116,12 @@ def _mod(x: Any, y: Any) -> Value:
         return _binary("Mod", x, y) if _is_positive(y) else x - x // y * y
     rest = _binary("Mod", x, y, fmod=1)
     return prim.where(prim.ne(rest, 0) & prim.ne(rest < 0, y < 0), rest + y, rest)
+
+
+def _round(x: Value) -> Value:
+    """Halves go away from zero. Adding a whole half would also carry up the number just below one."""
+    almost_half = 0.5 - 2.0 ** (-25 if x.dtype is DType.f32 else -54)
+    return node("Sign", x) * prim.floor(prim.abs(x) + almost_half)
 
 
 def _log1p(x: Value) -> Value:
@@ -250,9 +256,13 @@ def _scatter_max(index: Value, updates: Value, axis: int, size: Size) -> Value:
 def _sort_order(x: Value, axis: int, count: Size, descending: bool) -> Value:
     if x.dtype in FLOATS:  # NaN is the largest, and TopK does not say where it goes
         x = prim.where(prim.eq(x, x), prim.minimum(x, LARGEST_FINITE[x.dtype]), math.inf)
-    shape = prim.with_size(x.shape, axis, count)
+    taken = sizes.maximum(count, 1)
+    if taken != count:  # TopK must take something, so it is given one more element, which comes last
+        x = prim.pad(x, axis=axis, before=0, after=1, value=x.dtype.limits[0 if descending else 1])
+    shape = prim.with_size(x.shape, axis, taken)
     types = TensorType(x.dtype, shape), TensorType(DType.i64, shape)
-    return nodes("TopK", x, vector([count]), types=types, axis=axis, largest=int(descending))[1]
+    _, order = nodes("TopK", x, vector([taken]), types=types, axis=axis, largest=int(descending))
+    return prim.slice(order, axis=axis, start=0, size=count)
 
 
 def running(x: Value, axis: int, start: float, combine: Callable[[Value, Value], Value]) -> Value:
@@ -283,6 +293,7 @@ _RULES: dict[OpDef[..., Any], tuple[frozenset[DType], Rule]] = {
     prim.floordiv: (INDICES, _floordiv),
     prim.trunc: (REALS, lambda x: prim.where(x < 0, prim.ceil(x), prim.floor(x))),
     prim.tan: (frozenset({DType.f64}), lambda x: prim.sin(x) / prim.cos(x)),
+    prim.round: (_WIDE_REALS, _round),
     prim.log1p: (_WIDE_REALS, _log1p),
     prim.expm1: (_WIDE_REALS, _expm1),
     prim.atan2: (frozenset({DType.f32}), _atan2),
