@@ -26,9 +26,10 @@ def with_predictor(prefix, feeds):
     if program.endswith(".pdmodel"):  # a .json must be right with the default settings
         config.disable_mkldnn()
     predictor = paddle.inference.create_predictor(config)
-    for name in predictor.get_input_names():
-        predictor.get_input_handle(name).copy_from_cpu(feeds[name])
-    predictor.run()
+    for _ in range(2):  # a predictor keeps tensors between runs, and they must not matter
+        for name in predictor.get_input_names():
+            predictor.get_input_handle(name).copy_from_cpu(feeds[name])
+        predictor.run()
     return [predictor.get_output_handle(name).copy_to_cpu() for name in predictor.get_output_names()]
 
 

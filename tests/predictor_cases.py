@@ -114,6 +114,7 @@ CASES = {
     "almost_a_shuffle": almost_a_shuffle,
     "integers_scaled": integers_scaled,
     "equal_outputs": lambda x, w: (pd.sin(x), pd.sin(x)),
+    "index_put": lambda x, w: pd.index_put(x, [pd.full([1], 1, dtype=DType.i64)], w(4), accumulate=True),
     # These two are wrong in the executor as well.
     "global_and_adaptive": lambda x, w: pd.pool2d(x, (2, 2), pooling_type="avg", global_pooling=True, adaptive=True),
     "no_rows_reshaped": lambda x, w: pd.reshape(no_rows(x), [0, 0, 1]),

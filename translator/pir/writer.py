@@ -128,7 +128,8 @@ class _Writer:
             (self.ids[value],) = self.add("1.data", [], [value.type], attributes)
         self.block(program.body)
         for column, (name, value) in enumerate(program.outputs.items()):
-            id = self.copy(value) if _has_lookalike(program, name) else self.ids[value]
+            is_stale = value.made_by(pd.index_put)  # which starts from its last result, if the predictor has kept that
+            id = self.copy(value) if is_stale or _has_lookalike(program, name) else self.ids[value]
             self.add("1.fetch", [id], [value.type], {"name": ("str", name), "col": ("i32", column)})
             self.ops[-1]["OA"].append({"AT": encode_attribute("bool[]", [True]), "N": "persistable"})
         return _region(number, [], self.ops)
