@@ -76,6 +76,19 @@ def _gated(layers, x):
     return y + y * pd.hardsigmoid(layers.conv(pd.mean(y, [2, 3], keepdim=True), 8))
 
 
+def _doubled(x, times=2.0):
+    return pd.nearest_interp(x, scale=[times], align_corners=False)
+
+
+def _decoder(window):
+    def body(layers, x):
+        coarse, fine = layers.conv(x, 24), _doubled(layers.conv(x, 32))
+        skipped = pd.relu(_doubled(x, 4.0))
+        return layers.conv(pd.concat([_doubled(coarse, 4.0), skipped, _doubled(fine)], 1), 5, window)
+
+    return body
+
+
 # Each with the ops that tuning leaves of it.
 TUNED = {
     "after": (lambda layers, x: _normalised(layers, layers.conv(x, 8, 3)) * 2.0 + 1.0, "Conv"),
@@ -86,8 +99,11 @@ TUNED = {
     ),
     "tiles": (
         lambda layers, x: _transposed(layers, pd.relu(_normalised(layers, _transposed(layers, x, 5))), 2),
-        "Conv Relu Conv DepthToSpace DepthToSpace",
+        "Conv Relu Conv Gather DepthToSpace",
     ),
+    "doubled": (lambda layers, x: layers.conv(_doubled(layers.conv(x, 48)), 4, 3), "Conv Conv DepthToSpace Slice"),
+    "decoder": (_decoder(3), "Conv Conv Resize Resize Relu Resize Concat Conv DepthToSpace Slice Conv Add"),
+    "pointwise_decoder": (_decoder(1), "Conv Conv Resize Relu Concat Conv Resize Resize Conv Add"),
     "gate": (_gated, "Conv ReduceMean Conv HardSigmoid Add Mul"),
 }
 

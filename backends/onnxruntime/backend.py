@@ -105,6 +105,12 @@ class _Executor(NumpyExecutor):
         self._sessions = sessions
         outputs = program.body.outputs
         self._is_own = [bool(x.made_by(PART)) and len(x.users) == outputs.count(x) == 1 for x in outputs]
+        first = program.body.first
+        is_one_part = first.definition is PART and (first.operands, first.results) == (program.body.arguments, outputs)
+        self._only_session = sessions[0] if is_one_part and len(list(program.body)) == 2 else None
+
+    def walk(self, inputs: Sequence[Array]) -> list[Array]:
+        return self._only_session.run(inputs) if self._only_session else super().walk(inputs)
 
     def handed_over(self, results: Sequence[Array]) -> list[Array]:
         """What comes straight from a session is new already."""

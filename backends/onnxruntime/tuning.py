@@ -6,13 +6,16 @@ fewer ops between convolutions, and of those only the ones that it has for block
 
 from typing import Any
 
+import numpy as np
+
 from ...ir import prim
 from ...ir.core import Op, Value
 from ...ir.program import Program
 from ...ir.types import DType
 from ...passes.optimise.folding import constant_values
 from ...passes.rewrite import op_pattern, rewrite
-from ...translator.onnx.nodes import NODE, node, node_of, number, reshaped
+from ...translator.onnx.nodes import NODE, node, node_of, number, reshaped, vector
+from .upsampling import convolve_before_repeating
 
 _ACTIVATIONS = ("Clip", "HardSigmoid", "HardSwish", "LeakyRelu", "Sigmoid")
 
@@ -21,6 +24,7 @@ def tune(program: Program) -> None:
     affine = _Affine(program)
     rewrite(program, [op_pattern(prim.add, prim.mul)(affine.as_batch_norm), op_pattern(NODE)(affine.fold)])
     rewrite(program, [_tiles_by_convolution, _before_spreading, _merge_gated_sum, _clip])
+    rewrite(program, [convolve_before_repeating, _spread_once])
 
 
 def _is_image(x: Any) -> bool:
@@ -147,6 +151,22 @@ def _before_spreading(op: Op) -> Value | None:
     else:
         return None
     return node("DepthToSpace", tiles, shape=op.result.shape, **spreading["attributes"])
+
+
+@op_pattern(NODE)
+def _spread_once(op: Op) -> Value | None:
+    """Tiles of tiles are larger tiles, once their channels are in the order of rows and then columns."""
+    inner = _only(op.operands[0], "DepthToSpace") if op["type"] == "DepthToSpace" else None
+    if inner is None:
+        return None
+    first, second, x = inner["attributes"]["blocksize"], op["attributes"]["blocksize"], inner.operands[0]
+    order = (
+        np.arange(prim.static(x.shape[1], "channels"))
+        .reshape(first, first, second, second, -1)
+        .transpose(0, 2, 1, 3, 4)
+    )
+    tiles = prim.take(x, vector(order.ravel().tolist()), axis=1, checked=False)
+    return node("DepthToSpace", tiles, shape=op.result.shape, blocksize=first * second)
 
 
 def _is_pointwise(conv: dict[str, Any]) -> bool:

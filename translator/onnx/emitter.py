@@ -173,7 +173,8 @@ class _Emitter:
         return [described(self.graph.add("Identity", self[value]), value.type) for value in values]
 
     def flag(self, condition: Value) -> str:
-        return self.graph.add("Squeeze", self[condition]) if condition.rank else self[condition]
+        axes = range(condition.rank)
+        return self.graph.add("Squeeze", self[condition], self.graph.vector(axes)) if axes else self[condition]
 
     def loop_state(self) -> list[onnx.ValueInfoProto]:
         return [described(self.names.new("step"), _COUNTER), described(self.names.new("goes_on"), _FLAG)]

@@ -104,7 +104,7 @@ class Graph:
     def scalar(self, value: Scalar, dtype: DType) -> str:
         if not isinstance(value, Expr):
             return self.names.constant(np.array(dtype.convert(value), dtype.value))
-        size = self.shared("Squeeze", self.size(value))
+        size = self.shared("Squeeze", self.size(value), self.size(0))
         return size if dtype is DType.i64 else self.shared("Cast", size, to=code_of(dtype))
 
     def vector(self, items: Sequence[Size]) -> str:

@@ -26,8 +26,8 @@ def _named(names: str, dtypes: frozenset[DType]) -> dict[OpDef[..., Any], tuple[
 # The ONNX op that takes a pointwise primitive's operands as they are, and the dtypes for which it does.
 POINTWISE = {
     **_named("Neg Abs Add Sub Mul Where", ARITHMETIC),
-    **_named("Div Pow Exp Log Sqrt Sin Cos Tanh Floor Ceil", REALS),
-    **_named("Erf Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh", SINGLES),
+    **_named("Div Pow Exp Log Sqrt Sin Tanh Floor Ceil", REALS),
+    **_named("Erf Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh", SINGLES),
     prim.maximum: ("Max", ARITHMETIC),
     prim.minimum: ("Min", ARITHMETIC),
     prim.eq: ("Equal", ARITHMETIC | _BOOLS),
@@ -292,6 +292,7 @@ _RULES: dict[OpDef[..., Any], tuple[frozenset[DType], Rule]] = {
     prim.ne: (ANY, lambda x, y: prim.bit_not(prim.eq(x, y))),
     prim.floordiv: (INDICES, _floordiv),
     prim.trunc: (REALS, lambda x: prim.where(x < 0, prim.ceil(x), prim.floor(x))),
+    prim.cos: (frozenset({DType.f64}), lambda x: 1.0 - pd.square(prim.sin(x * 0.5)) * 2.0),
     prim.tan: (frozenset({DType.f64}), lambda x: prim.sin(x) / prim.cos(x)),
     prim.round: (_WIDE_REALS, _round),
     prim.log1p: (_WIDE_REALS, _log1p),
