@@ -55,7 +55,7 @@ def _is_fused_wrongly(x: Value, user: Op) -> bool:
         return True  # Paddle 3.3 widened the slope, and the pass crashes as it reads it
     if maker is None or user.definition not in _FUSED.get(maker.definition, ()):
         return False
-    if x.dtype is not DType.f32:  # the passes never look, but the fused ops have no other kernels
+    if x.dtype is not DType.f32:  # the passes never look at the dtype, and the fused ops get others wrong
         return True
     if maker.definition is user.definition is pd.scale:  # after a linear layer, the second takes the first one's place
         return bool(maker["bias"] == user["bias"] == 0)
