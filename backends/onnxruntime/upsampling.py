@@ -9,7 +9,7 @@ from typing import Any
 
 from ...ir import prim
 from ...ir.core import Op, Value
-from ...ir.sizes import Size
+from ...ir.sizes import Size, at_least
 from ...ir.types import DType
 from ...passes.rewrite import op_pattern
 from ...translator.onnx.nodes import NODE, node, node_of, vector
@@ -31,7 +31,7 @@ def convolve_before_repeating(op: Op) -> Value | None:
     pairs = [(part, prim.slice(filter, axis=1, start=at, size=part.shape[1])) for part, at in zip(parts, starts)]
     repeated = [(_halved(part), share) for part, share in pairs if _repeats(part)]
     others = [(part, share) for part, share in pairs if not _repeats(part)]
-    if sum(part.shape[1] for part, _ in repeated) < _FEWEST_CHANNELS:
+    if not at_least(sum(part.shape[1] for part, _ in repeated), _FEWEST_CHANNELS):
         return None
     y = _of_doubled(*_joined(repeated), [] if others else bias, op.result)
     if not others:
@@ -66,9 +66,10 @@ def _repeated(x: Value, times: int, shape: Sequence[Size]) -> Value:
     return node("Resize", x, None, vector([1, 1, times, times], DType.f32), shape=shape, **_NEAREST)
 
 
-def _joined(pairs: Sequence[tuple[Value, Value]]) -> list[Value]:
+def _joined(pairs: Sequence[tuple[Value, Value]]) -> tuple[Value, Value]:
     """Images and their shares of a filter, as one image and one filter."""
-    return [each[0] if len(each) == 1 else prim.concat(each, axis=1) for each in zip(*pairs)]
+    image, filter = (each[0] if len(each) == 1 else prim.concat(each, axis=1) for each in zip(*pairs))
+    return image, filter
 
 
 def _of_doubled(x: Value, filter: Value, bias: Sequence[Value], like: Value) -> Value:

@@ -268,7 +268,7 @@ def _constant(emitter: _Emitter, op: Op) -> str:
     if not any(isinstance(value, Expr) for value in values):
         return graph.names.constant(fold(op.name, op.arguments, [dtype])[0])
     if dtype is DType.i64:
-        flat = graph.vector([n if isinstance(n, Expr) else int(dtype.convert(n)) for n in values])
+        flat = graph.vector([n if isinstance(n, Expr) else int(n) for n in values])
     else:
         flat = graph.add(
             "Concat", *(graph.add("Unsqueeze", graph.scalar(n, dtype), graph.size(0)) for n in values), axis=0
