@@ -67,7 +67,7 @@ def _read_any(path: Path, data: bytes, params: Params, feeding: Feeding) -> Prog
         from .pir.reader import load_pir
 
         data = with_shapes(path, data, shapes) if shapes else data
-        return load_pir(path, data, params)  # type: ignore[arg-type]
+        return load_pir(path, data, params)
     return load_legacy(path, data, params, feeding)
 
 

@@ -19,7 +19,7 @@ from ...ir.sizes import symbol
 from ...ir.types import TensorType
 from ...ir.verifier import MALFORMED
 from ..files.desc import DENSE, VarDesc, dtype_code, dtype_of
-from ..files.weights import index_weights
+from ..files.weights import Params, index_weights
 from ..legacy.forms import form_of
 from ..legacy.regions import run_if, run_while, select
 from ..legacy.scope import Scope
@@ -37,7 +37,7 @@ _INPUTS, _OUTPUTS = ("1.data", "1.feed"), ("1.fetch", "0.shadow_output")
 _STRUCTURE = ("p", "0.combine", "0.split", "0.slice", "1.if", "1.while", "2.yield", *_INPUTS, *_OUTPUTS)
 
 
-def load_pir(model: Path, data: bytes, params: Path | None) -> Program:
+def load_pir(model: Path, data: bytes, params: Params) -> Program:
     try:
         block = main_block(data)
         try:
