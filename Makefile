@@ -25,7 +25,7 @@ test-simulated: $(BIN)/.ready
 	$(ON_GPUSIM) $(BIN)/python -m pytest -q -n auto tests/gpu
 
 test-long: $(BIN)/.ready
-	EVERY_CASE=1 $(BIN)/python -m pytest -q -n auto tests/test_ops.py tests/test_onnx.py tests/test_onnxruntime.py
+	EVERY_CASE=1 $(BIN)/python -m pytest -q -n auto $(patsubst %,tests/test_%.py,ops onnx onnxruntime outputs)
 	HYPOTHESIS_PROFILE=long $(BIN)/python -m pytest -q -n auto tests/test_laws.py
 	$(BIN)/python tools/plant_bugs.py
 	$(BIN)/python tools/fuzz_readers.py
@@ -35,7 +35,7 @@ test-oldest-triton: $(OLDEST_TRITON)/.ready
 	$(ON_GPUSIM) $(OLDEST_TRITON)/python -m pytest -q -n auto $(SIMULATED)
 
 test-paddle: $(BIN)/.ready $(PADDLE2) $(PADDLE3)
-	PADDLE2=$(PADDLE2) PADDLE3=$(PADDLE3) $(BIN)/python -m pytest -q tests/in_paddle.py
+	PADDLE2=$(PADDLE2) PADDLE3=$(PADDLE3) $(BIN)/python -m pytest -q tests/in_paddle.py tests/in_paddle_inference.py
 
 lint: $(BIN)/.ready
 	$(BIN)/python tools/lint.py
