@@ -29,7 +29,7 @@ def backend_named(
     if threads is not None and name in ("numpy", "triton"):
         raise IrtoolError("only the backends onnxruntime and auto take a number of threads")
     if name == "auto":
-        name = "triton" if device != "auto" or _has_gpu() else "onnxruntime" if _has_onnxruntime() else "numpy"
+        name = "triton" if device != "auto" or _has_gpu() else fastest_on_cpu()
     if name == "triton":
         from .triton.backend import TritonBackend
 
@@ -65,8 +65,10 @@ def _has_gpu() -> bool:
     return True
 
 
-def _has_onnxruntime() -> bool:
-    return all(map(importlib.util.find_spec, ("onnx", "onnxruntime")))
+def fastest_on_cpu() -> str:
+    """The name of the fastest CPU backend that is installed."""
+    has_onnxruntime = all(map(importlib.util.find_spec, ("onnx", "onnxruntime")))
+    return "onnxruntime" if has_onnxruntime else "numpy"
 
 
 def build_model(program: Program, backend: Backend) -> Model:

@@ -15,6 +15,7 @@ from .backends.triton.options import Options
 from .backends.triton.target import Target
 from .ir import Program
 from .ir.errors import printable
+from .ir.rebuild import types_of
 from .ir.types import Array
 
 _WARM_UP_CALLS, _FEWEST_CALLS = 2, 3  # the second call records the graphs
@@ -61,7 +62,7 @@ def bench(
 
 
 def _on_device(program: Program, backend: TritonBackend, feeds: Mapping[str, Array]) -> dict[str, Any]:
-    types = {name: value.type for name, value in program.inputs.items()}
+    types = types_of(program)
     identity: Model = build_model(Program.build(types, lambda *inputs: dict(zip(types, inputs))), backend)
     return identity(feeds, on_device=True)
 

@@ -8,6 +8,7 @@ import irtool
 from irtool.backends.runtime.choosing import open_gpu
 from irtool.backends.runtime.gpu.driver import call, cu
 from irtool.ir import DType, Program, TensorType, Value, parameter, pd, set_parameter
+from irtool.ir.rebuild import types_of
 from irtool.passes import run_passes
 from irtool.training import initialize
 
@@ -90,7 +91,7 @@ class Irtool:
         )
         self._gpu = open_gpu("cuda")
         if program.inputs:
-            types = {name: value.type for name, value in program.inputs.items()}
+            types = types_of(program)
             identity = Program.build(types, lambda *inputs: dict(zip(types, inputs)))
             self._upload = irtool.build(identity, "triton", device="cuda")
 

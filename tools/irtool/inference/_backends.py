@@ -1,12 +1,11 @@
 """Chooses the backend that a `Config` asks for."""
 
-import importlib.util
 import os
 import sys
 
 from .._exec import CPU_BACKEND_VARIABLE
 from ..backends.base import Backend
-from ..backends.build import backend_named
+from ..backends.build import backend_named, fastest_on_cpu
 from ..backends.runtime.choosing import open_gpu
 from ..backends.runtime.device import NoDriver
 from ..backends.triton.options import Options
@@ -41,8 +40,7 @@ def _gpu_options(settings: Settings, program: Program) -> Options:
 
 
 def _cpu_backend(threads: int | None) -> Backend:
-    has_onnxruntime = all(map(importlib.util.find_spec, ("onnx", "onnxruntime")))
-    name = os.environ.get(CPU_BACKEND_VARIABLE) or ("onnxruntime" if has_onnxruntime else "numpy")
+    name = os.environ.get(CPU_BACKEND_VARIABLE) or fastest_on_cpu()
     if name == "onnxruntime":
         return backend_named(name, threads=threads or 1)  # as in Paddle, whose users run a process for each core
     if name != "numpy":
