@@ -33,3 +33,7 @@ def bits_as_bfloat16(x: Array) -> Array:
 def bfloat16_as_bits(x: Array) -> Array:
     """A view of `x` as uint16 if it is bfloat16, for libraries that lack the type; and otherwise `x` itself."""
     return x.view("uint16") if x.dtype == BFLOAT16 else x
+
+
+def seed_array(seed: int) -> Array:
+    return np.array(seed % 2**64, "uint64").astype("int64")

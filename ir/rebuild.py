@@ -39,6 +39,12 @@ def rebuild(
     rebuilder = Rebuilder(visit)
     rebuilder.only = only
     rebuilder.sizes.update(bind_open(program, shapes or {}))
+    return rebuild_with(rebuilder, program, inline=inline, claim=claim)
+
+
+def rebuild_with(
+    rebuilder: Rebuilder, program: Program, *, inline: bool = False, claim: Claim | None = None
+) -> Program:
     body = Block(
         Value(TensorType(value.dtype, tuple(map(rebuilder.translate, value.shape))), name=value.name)
         for value in program.body.arguments

@@ -22,8 +22,13 @@ def batch_norm(
     *,
     epsilon: float = 1e-5,
     data_format: str = "NCHW",
+    momentum: float = 0.9,
+    use_global_stats: bool = False,
 ) -> Value:
-    """Normalise by stored statistics, as one multiplication and one addition that can fold into a weight."""
+    """Normalise by stored statistics, as one multiplication and one addition that can fold into a weight.
+
+    In train mode it becomes `batch_norm_` with this `momentum`, unless `use_global_stats` freezes it.
+    """
     axis = channel_axis(data_format, x.rank)
     prim.require_equal(mean.numel, x.shape[axis], f"the statistics {mean.type} do not fit {x.type}")
     factor = 1.0 / prim.sqrt(widened(variance) + epsilon)
@@ -43,8 +48,12 @@ def batch_norm_(
     *,
     epsilon: float = 1e-5,
     data_format: str = "NCHW",
+    trainable_statistics: bool = False,
 ) -> tuple[Value, Value, Value]:
-    """Normalise by the batch's own statistics, and move the stored ones towards those. The variance is biased."""
+    """Normalise by the batch's own statistics, and move the stored ones towards those. The variance is biased.
+
+    In eval mode it becomes `batch_norm`, unless it has `trainable_statistics`.
+    """
     axis, wide = channel_axis(data_format, x.rank), widened(x)
     axes, count = tuple(each for each in range(x.rank) if each != axis), x.numel // x.shape[axis]
     centre = prim.reduce_sum(wide, axes=axes) / count

@@ -72,8 +72,9 @@ def _or_filled(given: Value | None, fill: float, like: Value, *shape: Any) -> Va
 
 
 def _batch_norm(
-    like: Value, x: Value, mean: Value, variance: Value, scale: Any, bias: Any, epsilon: float, data_format: str
-) -> Value | None:
+    like: Value, x: Value, mean: Value, variance: Value, scale: Any, bias: Any, epsilon: float, data_format: str,
+    **in_training: Any,
+) -> Value | None:  # fmt: skip
     if channel_axis(data_format, x.rank) != 1:
         return None
     given = (scale, 1), (bias, 0), (mean, 0), (variance, 1)

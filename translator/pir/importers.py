@@ -265,9 +265,8 @@ def batch_norm(op: PirOp) -> Sequence[Any]:
     is_test, trainable, stored = (op.take(name) for name in ("is_test", "trainable_statistics", "use_global_stats"))
     if not stored and (trainable or not is_test):
         raise IrtoolError("is_test=False is not supported: the program was saved for training")
-    op.ignore("momentum")
     statistics = op.arguments["mean"], op.arguments["variance"]
-    return [*op.build(pd.batch_norm), *statistics]
+    return [*op.build(pd.batch_norm, use_global_stats=stored), *statistics]
 
 
 @_importer("dropout")

@@ -59,9 +59,7 @@ _IMPLIED: dict[OpDef[..., Any], Callable[[Op], dict[str, Any]]] = {
     **dict.fromkeys((pd.prod, pd.logsumexp, pd.frobenius_norm), lambda op: {"reduce_all": not op["axis"]}),
     **dict.fromkeys((pd.sum, pd.full_like), lambda op: {"dtype": op.result.dtype}),
     pd.slice: _slice,
-    pd.batch_norm: lambda op: {
-        "is_test": True, "use_global_stats": True, "trainable_statistics": False, "momentum": 0.9
-    },
+    pd.batch_norm: lambda op: {"is_test": True, "trainable_statistics": False},
     pd.dropout: lambda op: {"is_test": True, "seed": 0, "fix_seed": False},
     pd.rnn: lambda op: {
         "input_size": op["x"].shape[2], "hidden_size": op["weight_list"][1].shape[1], "is_test": True

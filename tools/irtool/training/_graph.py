@@ -8,6 +8,7 @@ from typing import Any, Self
 import attrs
 
 from ..ir import DType, IrtoolError, Program, TensorType, Value, parameter, pd, set_parameter, symbol
+from ..ir.arrays import seed_array
 from ..ir.builtin import PARAMETER
 from ..ir.names import SEED, stream_of
 from ..ir.opdef import Builder
@@ -15,9 +16,10 @@ from ..ir.rebuild import rebuild
 from ..ir.types import FLOATS
 from ..passes.optimise.cleanup import hoist_parameters
 from ..passes.training.gradients import build_gradients, trainable_parameters
+from ..passes.training.modes import train_mode
 from ._initializers import Constant, Initializer, Xavier
 from ._optimizers import Group, Optimizer
-from ._startup import initialize, seed_array
+from ._startup import initialize
 from ._tensors import Eager, is_eager
 
 
@@ -36,12 +38,15 @@ class Variable:
 class Graph:
     """While it is entered, `pd` ops go into `program`, which starts empty or as a copy of the one given.
 
-    `startup` initialises the parameters that it declares. Each graph has its own names.
+    `startup` initialises the parameters that it declares. Each graph has its own names. With `training`, the program
+    that is given goes into train mode: batch norm uses and updates batch statistics, and dropout drops.
     """
 
-    def __init__(self, program: Program | None = None, *, seed: int = 0) -> None:
+    def __init__(self, program: Program | None = None, *, seed: int = 0, training: bool = False) -> None:
         self.program = Program.build({}, dict) if program is None else rebuild(program)
         hoist_parameters(self.program)
+        if training:
+            train_mode(self.program, seed=seed)
         self.startup = Program.build({}, dict)
         self.startup.weights[SEED] = seed_array(seed)
         with self.startup.builder(before=self.startup.body.terminator):

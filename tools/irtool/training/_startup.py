@@ -13,7 +13,7 @@ from ..backends.ranks.rings import collectives_of
 from ..backends.runtime.collectives import world
 from ..backends.runtime.dlpack import on_host
 from ..ir import DType, IrtoolError, Program, TensorType
-from ..ir.arrays import bits_as_bfloat16
+from ..ir.arrays import bits_as_bfloat16, seed_array
 from ..ir.names import SEED
 from ..ir.rebuild import rebuild
 from ..ir.types import Array, format_shape
@@ -75,10 +75,6 @@ def fitted(name: str, given: Any, type: TensorType) -> Array:
             f"the variable '{name}' must be {type}, but is given as {array.dtype}{format_shape(array.shape)}"
         )
     return np.asarray(array, type.dtype.value).reshape(shape_of(type))
-
-
-def seed_array(seed: int) -> Array:
-    return np.array(seed % 2**64, "uint64").astype("int64")
 
 
 def materialize(

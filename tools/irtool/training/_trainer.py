@@ -19,6 +19,7 @@ from ..backends.runtime.dlpack import on_host
 from ..backends.triton.options import Options
 from ..backends.watching import NanWatch, undoer
 from ..ir import IrtoolError, Program, TensorType
+from ..ir.arrays import seed_array
 from ..ir.names import SEED, gradient_of
 from ..ir.rebuild import rebuild
 from ..ir.types import Array
@@ -28,7 +29,7 @@ from ..passes.training.gradients import aggregate_gradients
 from ._checking import InputCheck
 from ._matching import variables_of, warn_of_misnaming
 from ._sharding import Sharding
-from ._startup import fitted, materialize, seed_array
+from ._startup import fitted, materialize
 
 # A sharded trainer needs a model for each shape of its inputs, and each model holds device memory.
 _MODELS_KEPT = 8

@@ -67,10 +67,12 @@ def batch_norm(op: LegacyOp) -> Outputs:
     operands = op["X"], op["Mean"], op["Variance"], op.optional("Scale"), op.optional("Bias")
     options = {"epsilon": op.attr("epsilon", 1e-5), "data_format": op.attr("data_layout", "NCHW")}
     if stored or (is_test and not trainable):
-        op.ignore("momentum", "MomentumTensor")
-        return {"Y": pd.batch_norm(*operands, **options), "MeanOut": None, "VarianceOut": None}
+        op.ignore("MomentumTensor")
+        y = pd.batch_norm(*operands, momentum=op.attr("momentum", 0.9), use_global_stats=bool(stored), **options)
+        return {"Y": y, "MeanOut": None, "VarianceOut": None}
     momentum = op.scalar("MomentumTensor", attr="momentum", default=0.9)
-    return dict(zip(("Y", "MeanOut", "VarianceOut"), pd.batch_norm_(*operands, momentum, **options)))
+    results = pd.batch_norm_(*operands, momentum, trainable_statistics=bool(trainable), **options)
+    return dict(zip(("Y", "MeanOut", "VarianceOut"), results))
 
 
 @rule("dropout", unused=["Mask"])
