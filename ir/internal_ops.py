@@ -28,6 +28,12 @@ def without_lod(x: Value) -> Value:
 
 
 @composite
+def loss_seed(loss: Value) -> Value:
+    """Ones, marked as the gradient from which the backward pass of a loss starts."""
+    return prim.full(1, shape=loss.shape, dtype=loss.dtype)
+
+
+@composite
 def join_ring(*, ring: int, size: int, place: int, endpoints: Sequence[str]) -> None:
     """Says that the startup program's rank has this place in a ring. `endpoints` are all the members, or none."""
     if place not in range(size) or len(endpoints) not in (0, size):

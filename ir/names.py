@@ -6,6 +6,10 @@ from collections.abc import Iterable
 SEED = "@SEED@"
 # A replica's share of the batch, by which it scales its gradients.
 SHARE = "@SHARE@"
+# The factor on the loss in float16 training, and the number of steps since a gradient last overflowed.
+LOSS_SCALE, CLEAN_STEPS = "@LOSS_SCALE@", "@CLEAN_STEPS@"
+# The number of steps taken, in a program whose rates follow a schedule.
+STEP = "@STEP@"
 # In the name of a variable in which a stage of Fleet's pipeline adds up the gradients of its micro-batches.
 MERGED = "@MERGED"
 _GRADIENT = "@GRAD"

@@ -22,13 +22,16 @@ class Weights:
     """Arrays by name, each read from its file only when it is asked for.
 
     `hint` says what to do about one that has no value. Training writes each update of a weight in `shared` to the
-    array that its owner holds.
+    array that its owner holds. For those in `on_gpu`, a function gives the owner's tensor, which need not pass through
+    the host. `schedules` give inputs of a training program, such as a learning rate, from the number of the step.
     """
 
     def __init__(self, loaders: Mapping[str, Callable[[], Array]] | None = None, hint: str = "") -> None:
         self._loaders = dict(loaders or {})
         self.hint = hint
-        self.shared: dict[str, Callable[[Array], None]] = {}
+        self.shared: dict[str, Callable[[Any], None]] = {}
+        self.on_gpu: dict[str, Callable[[], Any]] = {}
+        self.schedules: dict[str, Callable[[int], float]] = {}
 
     def __contains__(self, name: str) -> bool:
         return name in self._loaders
@@ -50,6 +53,7 @@ class Weights:
     def provide(self, name: str, load: Callable[[], Array], write: Callable[[Array], None] | None = None) -> None:
         self._loaders[name] = load
         self.shared.pop(name, None)
+        self.on_gpu.pop(name, None)
         self.shared.update({name: write} if write else {})
 
     def __delitem__(self, name: str) -> None:
@@ -67,7 +71,7 @@ class Weights:
 
     def copy(self) -> Weights:
         copy = Weights(self._loaders, self.hint)
-        copy.shared = dict(self.shared)
+        copy.shared, copy.on_gpu, copy.schedules = dict(self.shared), dict(self.on_gpu), dict(self.schedules)
         return copy
 
     def owned(self, names: Container[str]) -> Weights:

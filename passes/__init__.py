@@ -7,7 +7,7 @@ from .failures import PassError
 from .manager import register_pass, run_passes
 from .optimise import attention, batch_norm, canonicalize, cleanup, decompose, folding, layout
 from .rewrite import Pattern, pattern, rewrite
-from .training import gradients, lazy_init, modes
+from .training import gradients, lazy_init, loss_scaling, modes, split
 
 __all__ = ["PassError", "Pattern", "pattern", "register_pass", "rewrite", "run_passes"]
 

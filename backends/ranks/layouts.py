@@ -20,6 +20,7 @@ from ...passes.training.lazy_init import Window
 from ..base import Store
 from ..model import checked_feeds
 from ..runtime.collectives import world
+from ..runtime.dlpack import CUDA, device_of, on_host
 from .dgc_clock import DgcClock
 from .meetings import agree
 from .parts import replicated, resharded, shape_of, whole
@@ -58,6 +59,7 @@ class Alone:
     """`is_whole` says whether a rank can save every variable without the others."""
 
     is_whole = True
+    cuts_inputs = cuts_variables = False
 
     def __init__(self, program: Program) -> None:
         self._clock = DgcClock(program)
@@ -70,6 +72,10 @@ class Alone:
 
     def start(self, store: Store) -> None:
         self._clock.start(store)
+
+    def adopt(self, given: Any) -> Any:
+        """An input as an array. One that is on a GPU stays there, unless it must be cut up."""
+        return given if device_of(given)[0] == CUDA and not self.cuts_inputs else on_host(given)
 
     def part(self, name: str, shape: tuple[int, ...]) -> Window:
         return whole(name, shape)
@@ -106,6 +112,8 @@ class Alone:
 
 
 class Replicas(Alone):
+    cuts_inputs = True
+
     def __init__(self, program: Program) -> None:
         super().__init__(program)
         local = rank_local_values(replica := self._replica(program))
@@ -217,6 +225,7 @@ class OwnPrograms(Alone):
 
 class Shards(Alone):
     is_whole = False
+    cuts_inputs = cuts_variables = True
 
     def __init__(self, program: Program, sharding: Sharding) -> None:
         self._plan = ShardingPlan(program, sharding.mesh, sharding.dims_mapping)

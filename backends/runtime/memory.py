@@ -2,9 +2,11 @@
 
 import math
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
-from ...ir.types import Array, DType
+from ...ir.errors import IrtoolError
+from ...ir.types import Array, DType, TensorType, format_shape
 from .device import ALIGNMENT, Device, Placed
 from .kernel import Integers
 
@@ -44,6 +46,24 @@ class DeviceStore:
             variable = self._current.get(name) or _Variable(self._queue.device, DType(array.dtype.name), array.shape)
             self._queue.upload(variable.placed.address, array)
         self._current[name] = variable
+
+    def copy_from(self, tensors: Mapping[str, tuple[Any, TensorType]]) -> None:
+        """Give variables the values of another library's tensors. One that is on this device stays on it."""
+        with self._queue.turn():
+            for name, (tensor, type) in tensors.items():
+                feed = self._queue.adopt(tensor)
+                if feed.dtype != type.dtype.value or feed.shape != type.shape:
+                    given = f"{feed.dtype}{format_shape(feed.shape)}"
+                    raise IrtoolError(f"the variable '{name}' must be {type}, but its tensor is {given}")
+                if name not in self._current:
+                    self._current[name] = _Variable(self._queue.device, type.dtype, feed.shape)
+                self._queue.upload(self.address(name), feed)
+                self._queue.keep_until_done(feed)
+
+    def copies(self, names: Sequence[str]) -> list[Any]:
+        """The values of variables, still on the device, for the caller to keep."""
+        with self._queue.turn():
+            return self._queue.hand_over([self._current[name].placed for name in names])
 
     def address(self, name: str) -> int:
         return self._current[name].placed.address

@@ -7,6 +7,7 @@ from ...ir import pd
 from ...ir.autodiff import backpropagate, typed_like
 from ...ir.core import Op, Value
 from ...ir.errors import IrtoolError
+from ...ir.internal_ops import loss_seed
 from ...ir.names import gradient_name, gradient_of
 from ...ir.program import Program
 from ...ir.sizes import symbol
@@ -31,13 +32,13 @@ def aggregate_gradients(program: Program, *, supplied: str | Sequence[str] = "")
     for name in _names(supplied):
         _supply(program, name)
     variables = program.variables
-    for name, seed in _seeds(program).items():
+    for name, seed in seeds_of(program).items():
         flowing = variables.get(gradient_name(name), seed)
         if flowing is not seed and not any(user is not program.body.terminator for user in seed.users):
             _add_seed(program, name, seed, flowing)
 
 
-def _seeds(program: Program) -> dict[str, Value]:
+def seeds_of(program: Program) -> dict[str, Value]:
     """The gradients that the backward ops start from, by the names of their variables."""
     seeds = {name: value for key, value in program.inputs.items() if (name := gradient_of(key))}
     for op in program.body:
@@ -60,7 +61,7 @@ def _variables(program: Program, names: Iterable[str]) -> dict[str, Value]:
 def _supply(program: Program, name: str) -> None:
     if (key := gradient_name(name)) in program.inputs:
         return
-    value, fill = _variables(program, [name])[name], _seeds(program).get(name)
+    value, fill = _variables(program, [name])[name], seeds_of(program).get(name)
     taken = {str(size) for each in program.body.arguments for size in each.shape}
     fresh = (symbol(f"d{number}") for number in itertools.count() if f"d{number}" not in taken)
     shape = tuple(size if isinstance(size, int) else next(fresh) for size in value.shape)
@@ -102,7 +103,7 @@ def differentiate(program: Program, *, wrt: str | Sequence[str] = "", loss: str 
     """
     hoist_parameters(program)
     sources = _variables(program, _names(wrt) or trainable_parameters(program))
-    if not loss and not _seeds(program):
+    if not loss and not seeds_of(program):
         if len(program.output_names) != 1:
             raise IrtoolError("cannot tell what to differentiate; feed the gradient of an output, or name a loss")
         (loss,) = program.output_names
@@ -117,10 +118,10 @@ def build_gradients(program: Program, sources: Mapping[str, Value], loss: Value 
     """Under a builder at the end of the program. A source that has no gradient is left out."""
     ops = list(program.body)[:-1]
     if loss is None:
-        given = _seeds(program)
+        given = seeds_of(program)
         seeds = list(zip(_variables(program, given).values(), given.values()))
     elif loss.numel == 1 and loss.dtype in FLOATS:
-        seeds = [(loss, pd.full_like(loss, 1))]
+        seeds = [(loss, loss_seed(loss))]
     else:
         raise IrtoolError(f"the loss{f' {loss.name!r}' if loss.name else ''} must be one float, but is {loss.type}")
     found = backpropagate(ops, seeds, sources.values(), relocate=True)

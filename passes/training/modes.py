@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ...ir import pd
-from ...ir.arrays import seed_array
 from ...ir.builtin import IF, PARAMETER, SCAN, SET_PARAMETER, WHILE, if_else, parameter, scan, set_parameter, while_loop
 from ...ir.core import Block, Op, Value
 from ...ir.errors import IrtoolError
@@ -78,6 +77,8 @@ def _refuse_backward_ops(program: Program, switched: Sequence[Op]) -> None:
 
 
 def _add_seed(program: Program, seed: int) -> None:
+    from ...ir.arrays import seed_array  # which needs NumPy
+
     if SEED in program.parameters:
         return
     with program.builder(before=program.body.first):

@@ -8,6 +8,7 @@ from ....ir import prim
 from ....ir.builtin import FUSION, PARAMETER, YIELD
 from ....ir.core import Block, Location, Op, Value, map_arguments
 from ....ir.errors import IrtoolError
+from ....ir.names import LOSS_SCALE
 from ....ir.program import Program
 from ....ir.types import Array, DType, TensorType
 from ....passes.manager import register_pass, run_passes
@@ -56,7 +57,7 @@ def _names_of(op: Op) -> list[str]:
 def narrow(program: Program, half: DType, is_kept: Callable[[Op], bool]) -> None:
     roles, names = Roles(program, half, is_kept), WeightNames(program)
     # Gradients are too small for float16 unless the loss is scaled, so a training step loses no more than it must.
-    has_room = half is DType.bf16 or not program.updates
+    has_room = half is DType.bf16 or not program.updates or LOSS_SCALE in program.updates
     ops = list(program.body.walk())
     weights = [op.result for op in ops if op.definition is PARAMETER and roles.is_weight(op.result)]
     results = [result for op in ops if op.definition is FUSION for result in op.results if result.dtype is DType.f32]

@@ -7,18 +7,21 @@ from typing import Any, Self
 
 import attrs
 
-from ..ir import DType, IrtoolError, Program, TensorType, Value, parameter, pd, set_parameter, symbol
+from ..backends.ranks.parts import shape_of
+from ..ir import DType, IrtoolError, Program, TensorType, Value, parameter, pd, set_parameter
 from ..ir.arrays import seed_array
+from ..ir.autodiff import backpropagate, zeros_like
 from ..ir.builtin import PARAMETER
-from ..ir.names import SEED, stream_of
+from ..ir.names import SEED, STEP, stream_of
 from ..ir.opdef import Builder
 from ..ir.rebuild import rebuild
-from ..ir.types import FLOATS
+from ..ir.types import FLOATS, HALVES
 from ..passes.optimise.cleanup import hoist_parameters
 from ..passes.training.gradients import build_gradients, trainable_parameters
 from ..passes.training.modes import train_mode
+from ._declaring import DTypeLike, input_type, parameter_type
 from ._initializers import Constant, Initializer, Xavier
-from ._optimizers import Group, Optimizer
+from ._optimizers import Group, Optimizer, Rate
 from ._startup import initialize
 from ._tensors import Eager, is_eager
 
@@ -43,6 +46,8 @@ class Graph:
     """
 
     def __init__(self, program: Program | None = None, *, seed: int = 0, training: bool = False) -> None:
+        if not isinstance(program, Program | None):
+            raise IrtoolError(f"a graph starts from a Program, which irtool.load gives, not {type(program).__name__}")
         self.program = Program.build({}, dict) if program is None else rebuild(program)
         hoist_parameters(self.program)
         if training:
@@ -69,14 +74,16 @@ class Graph:
         """Any variable of the program, such as an output of the model that the graph began with."""
         return self._values.get(name) or self.program.variable(name)
 
-    def input(self, name: str, shape: Sequence[int | str], dtype: DType = DType.f32) -> Value:
-        """A size given as a name may differ from call to call."""
+    def input(self, name: str, shape: Sequence[int | str | None], dtype: DTypeLike = DType.f32) -> Value:
+        """A size given as a name may differ from call to call. So may `None` or -1, which is a size of its own."""
         self._check_unused(name)
-        value = Value(TensorType(dtype, tuple(symbol(n) if isinstance(n, str) else n for n in shape)), name=name)
+        value = Value(input_type(name, shape, dtype), name=name)
         self.program.body.arguments += (value,)
         return value
 
     def output(self, **values: Value) -> None:
+        for name, value in values.items():
+            self._check_own(value, f"the output '{name}'")
         self.program.set_outputs(self.program.outputs | values)
 
     def variable(
@@ -100,16 +107,18 @@ class Graph:
             raise IrtoolError(f"the array of '{name}' is read-only, so it cannot be trained")
         value = self._declare(name, eager.type, trainable=trainable, l1=l1, l2=l2, placement=eager.placement)
         self._eager[id(tensor)] = tensor, name
-        self.program.weights.provide(name, eager.read, eager.write if eager.is_writable else None)
+        eager.share_with(self.program.weights, name)
         return value
 
     def parameter(
-        self, name: str, shape: Sequence[int], initializer: Initializer | None = None, *, dtype: DType = DType.f32,
+        self, name: str, shape: Sequence[int], initializer: Initializer | None = None, *, dtype: DTypeLike = DType.f32,
         trainable: bool = True, l1: float = 0.0, l2: float = 0.0,
     ) -> Value:  # fmt: skip
         """Declare a variable, by default with Xavier's initialiser. Outside `lazy` it gets its value at once."""
         self._check_unused(name)
-        type = TensorType(dtype, tuple(map(int, shape)))
+        type = parameter_type(name, shape, dtype)
+        if not isinstance(initializer, Initializer | None):
+            raise IrtoolError(f"the parameter '{name}' needs an initialiser, such as Constant(0) or Assign(array)")
         try:
             self._add_initializer(self.startup, self._seed, name, type, initializer or Xavier())
         except IrtoolError as error:
@@ -154,13 +163,31 @@ class Graph:
                 self.program.weights[SEED] = self.startup.weights[SEED]
             return pd.fold_in(self._values[SEED], stream_of(f"key {next(self._keys)}"))
 
+    def gradients(self, y: Value, xs: Sequence[Value]) -> list[Value]:
+        """The gradient of the sum of `y` for each of `xs`. A loss may use them, to any order."""
+        if isinstance(xs, Value):
+            raise IrtoolError("gradients takes a list of values, as in graph.gradients(y, [x])")
+        for value in (y, *xs):
+            self._check_own(value, "each argument of gradients")
+            if value.dtype not in FLOATS:
+                raise IrtoolError(f"{value} is no float, and only floats have gradients")
+        ops = list(self.program.body)[:-1]
+        with self:
+            found = backpropagate(ops, [(y, pd.full_like(y, 1))], xs)
+            return [found.get(x) or zeros_like(x) for x in xs]
+
     def minimize(
         self, loss: Value, optimizer: Optimizer, groups: Sequence[Group] = (), *, clip_norm: float | None = None
     ) -> None:
         """Add the backward pass and the update of each trainable variable. `clip_norm` bounds the global norm.
 
-        The rates are the variables `learning_rate` and, for group N, `learning_rate_of_group_N`. A step may feed them.
+        The rates are named `learning_rate` and, for group N, `learning_rate_of_group_N`. A step may feed them.
         """
+        self._check_own(loss, "the loss")
+        if not isinstance(optimizer, Optimizer):
+            raise IrtoolError(f"minimize needs one of irtool.training's optimisers, as in SGD(0.1), not {optimizer!r}")
+        if not isinstance(groups, Sequence) or not all(isinstance(group, Group) for group in groups):
+            raise IrtoolError("the groups must be a list such as [Group([bias], learning_rate=0.5)]")
         settings: dict[str, tuple[int, Group]] = {}
         for number, group in enumerate(groups):
             for name in (self.lookup(each).name for each in group.variables):
@@ -177,36 +204,70 @@ class Graph:
             for name, gradient in gradients.items():
                 gradients[name] = pd.gradient(gradient, parameter=name)
                 gradients[name].name, gradient.name = gradient.name, None
+                gradients[name] = _widened(gradients[name])
             for name, gradient in _clipped(gradients, clip_norm).items():
                 variable, (number, group) = self.lookup(name), settings.get(name, plain)
+                weight = self._master(variable) if variable.value.dtype in HALVES else variable.value
                 if l2 := variable.l2 if group.l2 is None else group.l2:
-                    gradient = pd.add(gradient, pd.scale(variable.value, l2))
+                    gradient = pd.add(gradient, pd.scale(weight, l2))
                 if l1 := variable.l1 if group.l1 is None else group.l1:
-                    gradient = pd.add(gradient, pd.scale(pd.sign(variable.value), l1))
+                    gradient = pd.add(gradient, pd.scale(pd.sign(weight), l1))
                 key, rate = f"learning_rate_of_group_{number}", group.learning_rate
                 if rate is None:
                     key, rate = "learning_rate", optimizer.learning_rate
-                if key not in self._values:
-                    self.parameter(key, (), Constant(rate), trainable=False)
-                self._apply(optimizer, variable, gradient, self._values[key])
+                self._apply(optimizer, variable, weight, gradient, self._rate(key, rate))
 
-    def _apply(self, optimizer: Optimizer, variable: Variable, gradient: Value, rate: Value) -> None:
-        names, like = [variable.name], variable.value
-        # In bfloat16, a decay of 0.999 would change nothing.
-        dtype = DType.f32 if like.dtype is DType.bf16 else like.dtype
+    def _master(self, variable: Variable) -> Value:
+        """A 16-bit variable in float32, with the digits that updates have given it and that it cannot hold."""
+        rounded = variable.value
+        master = self.parameter(f"{variable.name}_master", shape_of(rounded.type), Constant(0), trainable=False)
+        # At the start, and after a feed or a write to its array, the variable is newer than its master.
+        return pd.where(pd.equal(pd.cast(master, dtype=rounded.dtype), rounded), master, _widened(rounded))
+
+    def _rate(self, name: str, rate: Rate) -> Value:
+        if isinstance(rate, Value):
+            self._check_own(rate, "the learning rate")
+            return rate
+        if not callable(rate):
+            return self._values.get(name) or self.parameter(name, (), Constant(rate), trainable=False)
+        schedules = self.program.weights.schedules
+        if name not in schedules:
+            self.input(name, ())
+        if schedules.setdefault(name, rate) != rate:
+            raise IrtoolError(f"'{name}' already follows another schedule; make this rate a value of the graph")
+        if STEP not in self._values:
+            self._store(STEP, self.parameter(STEP, (), Constant(0), dtype=DType.i64, trainable=False) + 1)
+        return self.program.inputs[name]
+
+    def _apply(self, optimizer: Optimizer, variable: Variable, weight: Value, gradient: Value, rate: Value) -> None:
+        has_master = weight is not variable.value
+        names = [f"{variable.name}_master" if has_master else variable.name]
 
         def state(suffix: str, start: float, scalar: bool = False) -> Value:
             names.append(f"{variable.name}_{suffix}")
-            shape = () if scalar else [int(str(size)) for size in like.shape]
-            return self.parameter(names[-1], shape, Constant(start), dtype=dtype, trainable=False)
+            shape = () if scalar else shape_of(weight.type)
+            return self.parameter(names[-1], shape, Constant(start), dtype=weight.dtype, trainable=False)
 
-        for value, name in zip(optimizer._step(like, gradient, rate, state), names, strict=True):
+        results = optimizer._step(weight, gradient, rate, state)
+        for value, name in zip(results, names, strict=True):
             self._store(name, value)
+        if has_master:
+            self._store(variable.name, pd.cast(results[0], dtype=variable.value.dtype))
+
+    def _check_own(self, value: Value, what: str) -> None:
+        if not isinstance(value, Value):
+            advice = f"graph[{value!r}]" if isinstance(value, str) else "what an op, input or variable gives"
+            raise IrtoolError(f"{what} must be a value, such as {advice}, and not {type(value).__name__}")
+        body = self.program.body
+        if value not in body.arguments and (value.op is None or value.op.block is not body):
+            raise IrtoolError(f"{what} belongs to another program; a graph copies its program, so use graph[name]")
 
     def _adopt(self, tensor: Any) -> Value:
         return self.variable(tensor) if id(tensor) in self._eager else self.variable(tensor, trainable=False)
 
     def _check_unused(self, name: str) -> None:
+        if not isinstance(name, str):
+            raise IrtoolError(f"a variable's name is a string, not {name!r}")
         if name in self._values or name in self.program.inputs:
             raise IrtoolError(f"the graph already has a variable named '{name}'")
 
@@ -220,6 +281,7 @@ class Graph:
         return value
 
     def _store(self, name: str, value: Value) -> None:
+        self._check_own(value, f"the new value of '{name}'")
         if value.type != self._values[name].type:
             raise IrtoolError(f"the variable '{name}' is {self._values[name].type}, and cannot become {value.type}")
         with self:
@@ -229,6 +291,10 @@ class Graph:
     def _add_initializer(startup: Program, seed: Value, name: str, type: TensorType, initializer: Initializer) -> None:
         with startup.builder(before=startup.body.terminator):
             set_parameter(initializer._build(pd.fold_in(seed, stream_of(name)), type), name)
+
+
+def _widened(x: Value) -> Value:
+    return pd.cast(x, dtype=DType.f32) if x.dtype in HALVES else x
 
 
 def _clipped(gradients: dict[str, Value], limit: float | None) -> dict[str, Value]:

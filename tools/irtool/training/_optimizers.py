@@ -1,23 +1,42 @@
 """Optimisers, with the arithmetic and the defaults of Paddle's."""
 
 import abc
+import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import attrs
 
-from ..ir import Value, pd
+from ..ir import IrtoolError, Value, pd
+from ..ir.types import FLOATS
+from ._tensors import is_eager
 
 # Declares a piece of state from its name and first value: a tensor like the parameter, or with `scalar` one number.
 State = Callable[..., Value]
+# A number, a function of the number of steps taken, or a value of the graph, such as an input.
+Rate = float | Callable[[int], float] | Value
+
+
+def _check_rate(owner: object, field: object, rate: object) -> None:
+    if not (isinstance(rate, numbers.Real | Value) or callable(rate)):
+        raise IrtoolError(f"a learning rate is a number, a function of the step or a value of the graph, not {rate!r}")
+    if isinstance(rate, Value) and (rate.numel != 1 or rate.dtype not in FLOATS):
+        raise IrtoolError(f"a learning rate must be one float, not {rate.type}")
+
+
+def _listed(variables: Any) -> Sequence[Any]:
+    """One array would otherwise be taken for a list of its rows, and one name for a list of letters."""
+    return [variables] if isinstance(variables, str | Value) or is_eager(variables) else list(variables)
 
 
 @attrs.frozen(eq=False)
 class Group:
     """Variables, or their arrays, values or names, that train in a way of their own. `None` changes nothing."""
 
-    variables: Sequence[Any]
-    learning_rate: float | None = attrs.field(default=None, kw_only=True)
+    variables: Sequence[Any] = attrs.field(converter=_listed)
+    learning_rate: Rate | None = attrs.field(
+        default=None, kw_only=True, validator=attrs.validators.optional(_check_rate)
+    )
     l1: float | None = attrs.field(default=None, kw_only=True)
     l2: float | None = attrs.field(default=None, kw_only=True)
     frozen: bool = attrs.field(default=False, kw_only=True)
@@ -25,7 +44,7 @@ class Group:
 
 @attrs.frozen
 class Optimizer(abc.ABC):
-    learning_rate: float = 0.001
+    learning_rate: Rate = attrs.field(default=0.001, validator=_check_rate)
 
     @abc.abstractmethod
     def _step(self, param: Value, grad: Value, rate: Value, state: State) -> Sequence[Value]:

@@ -16,7 +16,7 @@ from ..ir import DType, IrtoolError, Program, TensorType
 from ..ir.arrays import bits_as_bfloat16, seed_array
 from ..ir.names import SEED
 from ..ir.rebuild import rebuild
-from ..ir.types import Array, format_shape
+from ..ir.types import HALVES, Array, format_shape
 from ..passes.distributed.sharding import check_mappings
 from ..passes.training.lazy_init import (
     Window,
@@ -75,6 +75,21 @@ def fitted(name: str, given: Any, type: TensorType) -> Array:
             f"the variable '{name}' must be {type}, but is given as {array.dtype}{format_shape(array.shape)}"
         )
     return np.asarray(array, type.dtype.value).reshape(shape_of(type))
+
+
+def first_value(name: str, given: Any, type: TensorType, dtype: DType) -> Array:
+    """The value that a variable of this type starts from, in the `dtype` that the startup program has for it.
+
+    In mixed precision, a 16-bit variable starts in float32, where its master weight is copied from it.
+    """
+    array = on_host(given)
+    if type.dtype is DType.f32 and array.dtype == "float16":
+        array = array.astype("float32")
+    if type.dtype not in HALVES or dtype not in (DType.f32, type.dtype):
+        return fitted(name, array, type)
+    is_wide = array.dtype == "float32"
+    array = fitted(name, array, TensorType(DType.f32, type.shape) if is_wide else type)
+    return array.astype(dtype.value, copy=False)
 
 
 def materialize(

@@ -1,5 +1,6 @@
-"""The caller's own arrays and tensors. torch is never imported: a tensor is known by what it can do."""
+"""The caller's own arrays and tensors. A tensor is known by what it can do, so that torch need not be installed."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from ..backends.runtime.dlpack import on_host
 from ..ir import DType, IrtoolError, TensorType
 from ..ir.arrays import widened
+from ..ir.program import Weights
 from ..ir.types import FLOATS, Array
 
 
@@ -33,8 +35,16 @@ class Eager:
         array: Array = on_host(self._tensor.detach().cpu()) if self._is_torch else self._tensor
         return array
 
-    def write(self, array: Array) -> None:
-        if self._is_torch:
-            self._tensor.detach().copy_(self._tensor.new_tensor(widened(array)))
+    def write(self, value: Any) -> None:
+        """`value` is an array, or for a tensor on a GPU it may be a `DeviceTensor`."""
+        if not self._is_torch:
+            self._tensor[...] = value
+        elif isinstance(value, np.ndarray):
+            self._tensor.detach().copy_(self._tensor.new_tensor(widened(value)))
         else:
-            self._tensor[...] = array
+            self._tensor.detach().copy_(sys.modules["torch"].from_dlpack(value))
+
+    def share_with(self, weights: Weights, name: str) -> None:
+        weights.provide(name, self.read, self.write if self.is_writable else None)
+        if self.placement.startswith("cuda"):
+            weights.on_gpu[name] = self._tensor.detach

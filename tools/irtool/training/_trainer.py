@@ -1,6 +1,8 @@
 """Runs a training program step by step, and keeps its variables."""
 
 import collections
+import math
+import numbers
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,21 +17,23 @@ from ..backends.ranks.meetings import refusing_together
 from ..backends.ranks.parts import shape_of
 from ..backends.ranks.rings import collectives_of
 from ..backends.runtime.collectives import world
-from ..backends.runtime.dlpack import on_host
 from ..backends.triton.options import Options
 from ..backends.watching import NanWatch, undoer
 from ..ir import IrtoolError, Program, TensorType
 from ..ir.arrays import seed_array
-from ..ir.names import SEED, gradient_of
-from ..ir.rebuild import rebuild
-from ..ir.types import Array
+from ..ir.names import CLEAN_STEPS, SEED, STEP, gradient_of
+from ..ir.rebuild import rebuild, types_of
+from ..ir.types import FLOATS, Array
 from ..passes.distributed.overlap import advance_gradients
 from ..passes.optimise.cleanup import eliminate_dead_code, hoist_parameters
 from ..passes.training.gradients import aggregate_gradients
+from ..passes.training.loss_scaling import has_float16_gradients, scale_loss
 from ._checking import InputCheck
+from ._graph import Graph
 from ._matching import variables_of, warn_of_misnaming
 from ._sharding import Sharding
-from ._startup import fitted, materialize
+from ._shared import SharedVariables
+from ._startup import first_value, fitted, materialize
 
 # A sharded trainer needs a model for each shape of its inputs, and each model holds device memory.
 _MODELS_KEPT = 8
@@ -42,7 +46,8 @@ class Trainer:
     A `state` that has none of the variables is refused.
 
     `fetch` names what a step returns; a gradient that the program lacks is built. By default the backend is Triton
-    if a variable was placed on a GPU or a `device` is named, and otherwise NumPy.
+    if a variable was placed on a GPU, or a `device` or a `precision` is named, and otherwise NumPy. In float16 the
+    loss is scaled, and a step whose gradients overflow is taken again at a lower scale.
 
     Under torchrun, every rank gives the same arguments and whole batches, and gets whole results. The ranks are
     replicas that split each batch, or with `sharding` they split the variables too. With `own_batches` each replica is
@@ -68,16 +73,19 @@ class Trainer:
         own_program: bool = False,
         own_batches: bool = False,
     ) -> None:
+        _check_arguments(program, startup, state)
         self._program, self._fetch = rebuild(program), [fetch] if isinstance(fetch, str) else list(fetch)
-        self._types = {name: value.type for name, value in (program.parameters | program.updates).items()}
         is_on_gpu = any(value.op and value.op["placement"].startswith("cuda") for value in program.parameters.values())
-        backend = backend or ("triton" if is_on_gpu or device != "auto" else "numpy")
+        backend = backend or ("triton" if is_on_gpu or device != "auto" or precision != "fp32" else "numpy")
         self._models: collections.OrderedDict[Hashable, tuple[Program, Model]] = collections.OrderedDict()
         self._checks: dict[frozenset[str], InputCheck] = {}
         self._idle: dict[str, Array] = {}
-        self._changing = set(program.updates)
         startup = rebuild(startup or Program.build({}, dict))
         hoist_parameters(self._program)
+        self._scales_loss = precision == "fp16" or has_float16_gradients(program)
+        program = self._with_loss_scaling(self._program)
+        self._weights, self._changing = program.weights, set(program.updates)
+        self._types = {name: value.type for name, value in (program.parameters | program.updates).items()}
         if world().size > 1:
             advance_gradients(self._program)
         communicates = own_program or bool(collectives_of(program) or collectives_of(startup))
@@ -85,7 +93,8 @@ class Trainer:
             self._backend = backend_named(backend, Options(precision, keep_fp32, without), device)
             if communicates:
                 connect_ranks(self._program, startup, rings or {}, self._backend.transport, own_program)
-            self._layout = choose_layout(self._program, sharding, own_program, own_batches)
+            self._layout = choose_layout(program, sharding, own_program, own_batches)
+            self._shared = SharedVariables(self._weights, self._types, self._backend.store, self._layout)
             warn_of_misnaming(state or {}, variables_of(program, startup), program.parameters)
             state = self._layout.own_state(state or {})
             values = self._given_values(startup, state, seed)
@@ -93,30 +102,43 @@ class Trainer:
                 seed = (seed or 0) + world().rank * _SEED_STRIDE
             for name, array in materialize(startup, values, seed, backend, self._layout.part, device):
                 self._keep(name, array, is_copied=name in state or sharding is not None)
+            self._shared.read(self._shared.on_gpu)
             self._layout.start(self._backend.store)
+
+    def _with_loss_scaling(self, program: Program) -> Program:
+        if self._scales_loss:
+            scale_loss(program := rebuild(program))
+        return program
 
     def _given_values(self, startup: Program, state: Mapping[str, Any], seed: int | None) -> dict[str, Array]:
         """The first values that do not come from the startup program, which must be able to give all the others."""
-        weights = self._program.weights
-        values = {name: weights[name] for name in weights if name not in state}
+        weights, declared = self._weights, startup.parameters | startup.updates
+        staying = self._shared.on_gpu - declared.keys()
+        values = {name: weights[name] for name in weights if name not in state and name not in staying}
         values |= {SEED: seed_array(seed)} if seed is not None and SEED in self._types else {}
         values |= state
-        values |= {name: fitted(name, values[name], self._types[name]) for name in values.keys() & self._types.keys()}
+        for name in values.keys() & self._types.keys():
+            type = self._types[name]
+            values[name] = first_value(
+                name, values[name], type, declared[name].dtype if name in declared else type.dtype
+            )
         for name in weights.shared.keys() & state.keys():
             weights.shared[name](values[name])
         eliminate_dead_code(startup)  # it may declare what is not used
         updates = startup.updates
         for name, value in updates.items():
             if name in self._types and name not in values:
-                fitted(name, np.broadcast_to(np.zeros((), value.dtype.value), shape_of(value.type)), self._types[name])
-        if lacking := [name for name in self._program.parameters if name not in values and name not in updates]:
+                stand_in = np.broadcast_to(np.zeros((), value.dtype.value), shape_of(value.type))
+                first_value(name, stand_in, self._types[name], value.dtype)
+        given = {*values, *updates, *staying}
+        if lacking := [name for name in self._program.parameters if name not in given]:
             raise IrtoolError(f"nothing initialises the variable '{lacking[0]}'; give it in the state or in a startup")
         return values
 
     def _keep(self, name: str, array: Array, is_copied: bool) -> None:
         if name in self._types:
             array = array.reshape(tuple(map(len, self._layout.part(name, shape_of(self._types[name])))))
-            self._backend.store[name] = np.array(array) if is_copied else array
+            self._backend.store[name] = array.astype(self._types[name].dtype.value, copy=is_copied)
         else:
             self._idle[name] = array
 
@@ -125,35 +147,53 @@ class Trainer:
 
         Besides its inputs, `feeds` may give a variable a new value, and may give `v@GRAD` as the seed gradient of `v`.
         """
-        store, weights, layout = self._backend.store, self._program.weights, self._layout
+        store, layout = self._backend.store, self._layout
         assigned, inputs = self._sorted(feeds)
         layout.match(inputs)
         program, model = self._model_for(inputs, assigned)
         own = layout.own_inputs(program, inputs, store)
-        for name in weights.shared.keys() & self._types.keys():
-            store[name] = layout.cut(name, weights.checked(name, self._types[name]))
+        self._shared.read(self._shared.names)
         before = {name: store[name] for name in assigned if name in store}
         try:
             for name, array in assigned.items():
                 store[name] = np.array(layout.cut(name, array))
             results = model(own)
+            while CLEAN_STEPS in self._changing and not store[CLEAN_STEPS]:  # it overflowed, and halved the scale
+                results = model(own)
         except BaseException:
             for name, array in before.items():
                 store[name] = array
             raise
-        changed = [name for name in weights.shared if name in self._changing or name in assigned]
-        for name, array in [(name, layout.joined(name, store[name])) for name in changed]:
-            weights.shared[name](array)
+        self._shared.write(self._changing | assigned.keys())
         return layout.finish(program, results)
 
     def _sorted(self, feeds: Mapping[str, Any]) -> tuple[dict[str, Array], dict[str, Array]]:
         """The new values of variables, and the inputs."""
+        if not isinstance(feeds, Mapping):
+            raise IrtoolError(f"a step takes a dict from names to arrays, for {', '.join(self._program.inputs)}")
+        feeds = self._scheduled(feeds) | dict(feeds)
+        types = self._types | types_of(self._program)
+        feeds = {name: _typed_number(given, types.get(name)) for name, given in feeds.items()}
         assigned = {name: fitted(name, feeds[name], self._types[name]) for name in feeds if name in self._types}
-        return assigned, {name: on_host(array) for name, array in feeds.items() if name not in assigned}
+        inputs = {name: given for name, given in feeds.items() if name not in assigned}
+        return assigned, {name: self._layout.adopt(given) for name, given in inputs.items()}
+
+    def _scheduled(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """The rates that follow schedules, unless they are fed."""
+        schedules = {name: each for name, each in self._weights.schedules.items() if name not in feeds}
+        step = int(feeds[STEP] if STEP in feeds else self._backend.store[STEP]) if schedules else 0
+        rates = {name: schedule(step) for name, schedule in schedules.items()}
+        for name, rate in rates.items():
+            if not isinstance(rate, numbers.Real) or not math.isfinite(rate):
+                raise IrtoolError(
+                    f"the schedule of '{name}' must give a finite number, but at step {step} gives {rate!r}"
+                )
+        return {name: float(rate) for name, rate in rates.items()}
 
     def _step_program(self, seeded: frozenset[str]) -> Program:
         program = rebuild(self._program)
         aggregate_gradients(program, supplied=sorted(seeded))
+        program = self._with_loss_scaling(program)
         if self._fetch:
             select_outputs(program, self._fetch)
         return program
@@ -195,10 +235,26 @@ class Trainer:
         return {name: np.array(array) for name, array in self._variables()}
 
     def _variables(self) -> Iterator[tuple[str, Array]]:
-        store, weights = self._backend.store, self._program.weights
+        store, weights = self._backend.store, self._weights
         yield from self._idle.items()
         for name in filter(store.__contains__, self._types):
             yield from [(name, weights[name])] if name in weights.shared else self._layout.saved(name, store[name])
+
+
+def _check_arguments(program: object, startup: object, state: object) -> None:
+    if isinstance(program, Graph):
+        raise IrtoolError("a trainer takes a graph's two programs: Trainer(graph.program, graph.startup)")
+    if not isinstance(program, Program) or not isinstance(startup, Program | None):
+        raise IrtoolError("a trainer's program and startup must be Programs; irtool.load reads one from a file")
+    if not isinstance(state, Mapping | None):
+        raise IrtoolError("a trainer's state must be a dict from names to arrays; load_state reads one from a file")
+
+
+def _typed_number(given: Any, type: TensorType | None) -> Any:
+    """A Python number has no dtype of its own, so a learning rate may be fed as one."""
+    if type is None or type.numel != 1 or not isinstance(given, int | float):
+        return given
+    return np.full(shape_of(type), given, type.dtype.value) if type.dtype in FLOATS or isinstance(given, int) else given
 
 
 def _seeded(inputs: Mapping[str, Array]) -> frozenset[str]:

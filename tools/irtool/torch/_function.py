@@ -1,0 +1,116 @@
+"""A program as a function of torch tensors, which autograd can differentiate to any order."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ..backends.base import check_requirement, input_requirements
+from ..backends.model import Shapes, bind_feeds, check_not_empty
+from ..ir import Program
+from ..ir.errors import UnmetRequirement
+from ..ir.rebuild import pin, types_of
+from ..ir.types import FLOATS
+from ..passes.training.pullback import Pullback, pullback
+from ..passes.training.split import Split
+from ._engine import Engine, Runner, Tensors
+
+_PINNED_KEPT = 8
+Names = tuple[str, ...]
+
+
+class Function:
+    """The program must have no variables. Its `constant` outputs have no gradients."""
+
+    def __init__(self, program: Program, engine: Engine, constant: Sequence[str] = ()) -> None:
+        self.program, self.engine = program, engine
+        floats = (name for name, value in program.outputs.items() if value.dtype in FLOATS)
+        self.differentiable = tuple(name for name in floats if name not in constant)
+        self._general = functools.cache(lambda wrt: _Halves(self, program, wrt))
+        self._pinned = functools.lru_cache(_PINNED_KEPT)(self._pinned_halves)
+        self.derivative = functools.cache(self._derivative)
+
+    def __call__(self, inputs: Tensors) -> dict[str, torch.Tensor]:
+        tensors = {name: inputs[name] for name in self.program.inputs}
+        wrt = tuple(name for name, tensor in tensors.items() if tensor.requires_grad)
+        if not (torch.is_grad_enabled() and wrt and self.differentiable):
+            return self._whole(tensors)
+        shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
+        halves = self._general(wrt)
+        if not halves.fit(shapes):
+            halves = self._pinned(wrt, tuple(shapes.items()))
+        return dict(zip(self.program.output_names, _Node.apply(halves, *tensors.values())))
+
+    @functools.cached_property
+    def _whole(self) -> Runner:
+        return self.engine.runner(self.program)
+
+    def _pinned_halves(self, wrt: Names, shapes: tuple[tuple[str, Sequence[int]], ...]) -> _Halves:
+        return _Halves(self, pin(self.program, dict(shapes)), wrt)
+
+    def _derivative(self, seeded: Names, wrt: Names) -> tuple[Pullback, Function]:
+        """The function from the inputs and the seeds to the gradients."""
+        joint = pullback(self.program, seeded, wrt)
+        joint.program.set_outputs({name: joint.program.outputs[name] for name in joint.gradients.values()})
+        return joint, Function(joint.program, self.engine)
+
+
+class _Halves:
+    """The forward and the backward half of a function, for the gradients of the inputs in `wrt`."""
+
+    def __init__(self, function: Function, program: Program, wrt: Names) -> None:
+        self.function, self.wrt = function, wrt
+        self._joint = pullback(program, function.differentiable, wrt)
+        function.engine.optimise(self._joint.program)
+        split = Split(self._joint.program, list(self._joint.seeds.values()), list(self._joint.gradients.values()))
+        forward = split.forward()
+        self._types, self._requirements = types_of(program), input_requirements(forward)
+        self.taken, self.forward = split.taken, function.engine.runner(forward)
+        self._backward = functools.cache(lambda seeds: function.engine.runner(split.backward(seeds)))
+
+    def fit(self, shapes: Shapes) -> bool:
+        """Whether these shapes bear out the guesses about sizes that decomposing the program made."""
+        symbols = bind_feeds(self._types, shapes)
+        try:
+            check_not_empty(symbols)
+            for op in self._requirements:
+                check_requirement(op, symbols)
+        except UnmetRequirement:
+            return False
+        return True
+
+    def gradients(self, saved: Tensors, seeds: Tensors) -> dict[str, torch.Tensor]:
+        """By the names of the inputs. `seeds` are by the names of the outputs."""
+        run: Runner
+        if torch.is_grad_enabled():  # as it is under create_graph=True
+            joint, run = self.function.derivative(tuple(seeds), self.wrt)
+        else:
+            joint, run = self._joint, self._backward(tuple(self._joint.seeds[name] for name in seeds))
+        results = run({**saved, **{joint.seeds[name]: seed for name, seed in seeds.items()}})
+        return {name: results[own] for name, own in joint.gradients.items() if own in results}
+
+
+class _Node(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(context: Any, halves: _Halves, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        program = halves.function.program
+        inputs = dict(zip(program.inputs, tensors))
+        results = halves.forward(inputs)
+        # A higher derivative starts again from the inputs, so all of them are kept.
+        saved = inputs | {name: results[name] for name in halves.taken if name not in inputs}
+        context.halves, context.names = halves, tuple(saved)
+        context.save_for_backward(*saved.values())
+        context.set_materialize_grads(False)
+        constant = set(program.output_names).difference(halves.function.differentiable)
+        context.mark_non_differentiable(*(results[name] for name in constant))
+        return tuple(results[name] for name in program.output_names)
+
+    @staticmethod
+    def backward(context: Any, *given: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+        program = context.halves.function.program
+        seeds = {name: seed for name, seed in zip(program.output_names, given) if seed is not None}
+        gradients = context.halves.gradients(dict(zip(context.names, context.saved_tensors)), seeds)
+        return None, *map(gradients.get, program.inputs)
