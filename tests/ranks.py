@@ -244,6 +244,33 @@ def a_dgc_step_sends_2k_numbers_and_reads_nothing_on_the_host():
     assert world().bytes_sent - before == 8 * 1250
 
 
+def a_torch_layer_trains_under_distributed_data_parallel():
+    """Each rank's loader has half of the rows, and torch alone takes the same steps on all of them."""
+    import torch
+    from test_torch import TranslatedLayer, in_torch, two_layers
+
+    rank, rows = world().rank, torch.linspace(-1, 2, 16, dtype=torch.float64).reshape(8, 2)
+    layer, weights = TranslatedLayer(two_layers()), list(TranslatedLayer(two_layers()).parameters())
+    world().gather_objects(None)  # which connects the ranks
+    parallel = torch.nn.parallel.DistributedDataParallel(layer)
+    optimizer = torch.optim.Adam([*layer.parameters(), *weights], 0.1)
+    for own, whole in zip(torch.utils.data.DataLoader(rows[rank::2], batch_size=2), rows.split(4), strict=True):
+        optimizer.zero_grad()
+        (parallel(own)[1].square().mean() + in_torch(whole, *weights)[1].square().mean()).backward()
+        optimizer.step()
+    torch.testing.assert_close(list(layer.parameters()), weights)
+
+
+def replicas_agree_on_the_loss_scale():
+    """Only the second rank's gradient overflows float16 at the first scale."""
+    with Graph() as graph:
+        w = graph.parameter("w", [1], Constant(1), dtype="float16")
+        graph.minimize(pd.mean(pd.cast(graph.input("x", ["n", 1], "float16") * w, dtype=DType.f32)), SGD(0.125))
+    trainer = Trainer(graph.program, graph.startup)
+    trainer.step({"x": np.array([[0.25], [15.75]], "float16")})
+    assert trainer.state()["w"].tolist() == [0]
+
+
 if __name__ == "__main__":
     for check in sys.argv[1:]:
         globals()[check]()

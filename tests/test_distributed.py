@@ -43,7 +43,8 @@ def torchrun(ranks, *arguments):
             "sharded_batch_norm_sees_the_whole_batch legacy_collectives dgc_loses_nothing"),
         (2, "replicas_reach_the_state_of_one_process an_uneven_batch_loses_no_row_and_results_are_whole "
             "replicas_drop_different_elements dgc_follows_the_paper dgc_lowered_with_branches_does_the_same "
-            "a_dgc_step_sends_2k_numbers_and_reads_nothing_on_the_host"),
+            "a_dgc_step_sends_2k_numbers_and_reads_nothing_on_the_host replicas_agree_on_the_loss_scale "
+            "a_torch_layer_trains_under_distributed_data_parallel"),
     ],
     ids=["resharding", "sharded training", "replicas"],
 )  # fmt: skip

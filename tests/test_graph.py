@@ -163,3 +163,90 @@ def test_dropout_has_one_mask_for_each_step_and_resumes(backend):
 def test_the_digits_example_learns():
     example = runpy.run_path(str(Path(__file__).parent.parent / "examples" / "digits.py"))
     assert example["held_out_accuracy"]() >= 0.95
+
+
+def scheduled(rate, groups=()):
+    """Each step lowers its weight by the rate."""
+    graph, w = Graph(), np.zeros((), "float32")
+    with graph:
+        loss = graph.variable(w, "w") + 0
+        graph.minimize(loss, SGD(rate(graph)), groups)
+    return graph, w
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_rate_follows_a_function_of_the_step_and_resumes(backend):
+    graph, w = scheduled(lambda graph: lambda step: 8 if step < 1 else 2.0**-step)
+    trainer = Trainer(graph.program, graph.startup, backend=backend)
+    trainer.step({}), trainer.step({})
+    assert w == -8.5
+    trainer = Trainer(graph.program, graph.startup, trainer.state(), backend=backend)
+    trainer.step({}), trainer.step({"learning_rate": 100}), trainer.step({})
+    assert w == -8.5 - 0.25 - 100 - 0.0625
+
+
+def test_a_rate_may_be_an_input_and_a_group_may_have_a_schedule():
+    graph, w = scheduled(lambda graph: graph.input("lr", []))
+    trainer = Trainer(graph.program, graph.startup)
+    trainer.step({"lr": 0.5}), trainer.step({"lr": np.float32(2)})
+    assert w == -2.5
+    graph, w = scheduled(lambda graph: 1, [Group("w", learning_rate=lambda step: step + 3)])
+    Trainer(graph.program, graph.startup).step({})
+    assert w == -3
+
+
+@pytest.mark.parametrize("dtype", [DType.i64, "int64", "i64", np.int64, np.dtype("int64")])
+def test_a_dtype_may_be_spelled_in_any_usual_way(dtype):
+    with Graph() as graph:
+        graph.output(y=graph.input("x", [None, -1], dtype) + 1)
+    assert Trainer(graph.program).step({"x": np.array([[1, 2]])})["y"].tolist() == [[2, 3]]
+
+
+def test_a_network_learns_a_differential_equation():
+    """y' = -y with y(0) = 1, from its own derivative alone."""
+    with Graph() as graph:
+        x = graph.input("x", [16, 1])
+        hidden = pd.tanh(pd.matmul(x, graph.parameter("a", [1, 8])) + graph.parameter("b", [8]))
+        graph.output(y=1 + x * pd.matmul(hidden, graph.parameter("c", [8, 1])))
+        (slope,) = graph.gradients(graph["y"], [x])
+        graph.minimize(pd.mean(pd.square(slope + graph["y"])), Adam(lambda step: 0.05 * 0.99**step))
+    trainer, points = Trainer(graph.program, graph.startup), np.linspace(0, 1, 16, dtype="float32")[:, None]
+    *_, last = (trainer.step({"x": points}) for _ in range(200))
+    np.testing.assert_allclose(last["y"], np.exp(-points), atol=5e-3)
+
+
+def stepping(rate):
+    graph, _ = scheduled(lambda graph: rate)
+    return Trainer(graph.program, graph.startup).step
+
+
+@pytest.mark.parametrize(
+    ("misuse", "complaint"),
+    [
+        (lambda graph, w: Graph("model.pdmodel"), "irtool.load gives"),
+        (lambda graph, w: graph.input("x", [2], "long"), "must be one of"),
+        (lambda graph, w: graph.input("x", 2), r"a list such as \[3, 2\]"),
+        (lambda graph, w: graph.input([2], "x"), "name is a string"),
+        (lambda graph, w: graph.parameter("v", [None, 2]), "whole number"),
+        (lambda graph, w: graph.parameter("v", [2], np.ones(2)), r"Assign\(array\)"),
+        (lambda graph, w: graph.output(y="w"), r"graph\['w'\]"),
+        (lambda graph, w: graph.output(y=Graph().input("x", [])), "another program"),
+        (lambda graph, w: graph.update(w, np.ones(2)), "must be a value"),
+        (lambda graph, w: graph.gradients(w, w), "a list of values"),
+        (lambda graph, w: graph.minimize("w", SGD()), r"graph\['w'\]"),
+        (lambda graph, w: graph.minimize(w, SGD), r"as in SGD\(0.1\)"),
+        (lambda graph, w: graph.minimize(w, SGD(), Group([w])), "must be a list"),
+        (lambda graph, w: SGD([w]), "a learning rate is a number"),
+        (lambda graph, w: SGD(graph.input("lr", [2])), "one float"),
+        (lambda graph, w: Trainer(graph), "graph.program, graph.startup"),
+        (lambda graph, w: Trainer("main.pdmodel"), "irtool.load"),
+        (lambda graph, w: Trainer(graph.program, graph.startup, "run.npz"), "load_state"),
+        (lambda graph, w: stepping(1)(X), "takes a dict"),
+        (lambda graph, w: stepping(lambda step: None)({}), "at step 0 gives None"),
+        (lambda graph, w: training.initialize(graph), "graph.startup"),
+    ],
+)
+def test_misuse_says_what_to_do(misuse, complaint):
+    graph = Graph()
+    with pytest.raises(IrtoolError, match=complaint):
+        misuse(graph, graph.parameter("w", []))

@@ -1,7 +1,7 @@
 """Records the tests' expected values from Paddle 2.6.2. Run it with `make fixtures`.
 
 Usage: record_fixtures.py [FAMILY...], where a family is NAME for tools/fixtures/ops_NAME.py,
-or one of models, networks, steps, ranks and gradients.
+or one of models, networks, steps, fine_tuning, ranks and gradients.
 """
 
 import importlib
@@ -10,7 +10,7 @@ import zlib  # noqa: F401 (loaded after Paddle, it binds to Paddle's own copy of
 from pathlib import Path
 
 import paddle
-from fixtures import gradients, models, networks, ranks, recording, training
+from fixtures import fine_tuning, gradients, models, networks, ranks, recording, training
 
 TOOLS = Path(__file__).resolve().parent
 FIXTURES = TOOLS.parent / "tests" / "fixtures"
@@ -24,6 +24,7 @@ def main(families: list[str]) -> None:
         "models": lambda: models.record(FIXTURES / "models"),
         "networks": lambda: networks.record(TOOLS / "benchmarks" / "programs"),
         "steps": lambda: training.record(FIXTURES / "training"),
+        "fine_tuning": lambda: fine_tuning.record(FIXTURES / "fine_tuning"),
         "ranks": lambda: ranks.record(FIXTURES / "ranks"),
         "gradients": lambda: gradients.record(FIXTURES / "ops", FIXTURES / "gradients.npz"),
     }

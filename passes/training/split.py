@@ -129,13 +129,14 @@ class Split:
     def forward(self) -> Program:
         program = self._program.copy()
         twins = dict(zip(self._program.body.arguments, program.body.arguments))
-        kept = set()
+        dropped = set()
         for op, twin in zip(self._ops, program.body):
             twins.update(zip(op.results, twin.results))
-            kept |= {twin} if op in self._forward else set()
+            if op not in self._forward:
+                dropped.add(twin)
         saved = {name: value for name, value in self._saved.items() if name not in self._inputs}
         outputs = {name: twins[value] for name, value in (self._outputs | saved).items()}
-        with program.builder() as builder:
+        with program.builder():
             carriers = self._carriers()
             if symbols := carriers.get(_INPUT_SIZES):
                 outputs[_INPUT_SIZES] = prim.full(0, shape=(*symbols, 0), dtype=DType.f32)
@@ -143,7 +144,7 @@ class Split:
                 outputs[_DATA_SIZES] = prim.constant(symbols, shape=(len(symbols),), dtype=DType.i64)
         program.set_outputs(outputs)
         program.body.arguments = tuple(twins[value] for value in self._inputs.values())
-        return rebuild(program, only={*kept, *builder.created}.__contains__)
+        return rebuild(program, only=lambda op: op not in dropped)
 
     def backward(self, seeds: Collection[str]) -> Program:
         """The half that starts from these seeds. It leaves out a gradient that only the others lead to."""

@@ -36,6 +36,8 @@ class TranslatedLayer(torch.nn.Module):  # type: ignore[misc]
         super().__init__()
         if not isinstance(program, Program):
             raise IrtoolError(f"a layer is made of a Program, which irtool.load gives, not {type(program).__name__}")
+        if not program.output_names:
+            raise IrtoolError("the program has no outputs; name them with irtool.load(..., fetch=[...])")
         trainable = set(trainable_parameters(program))
         if any(op.definition is pd.gradient for op in program.body):
             raise IrtoolError("the program has an optimiser of its own; give irtool.training.inference_program of it")

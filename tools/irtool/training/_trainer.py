@@ -20,7 +20,7 @@ from ..backends.runtime.collectives import world
 from ..backends.triton.options import Options
 from ..backends.watching import NanWatch, undoer
 from ..ir import IrtoolError, Program, TensorType
-from ..ir.arrays import seed_array
+from ..ir.arrays import BFLOAT16, seed_array, widened
 from ..ir.names import CLEAN_STEPS, SEED, STEP, gradient_of
 from ..ir.rebuild import rebuild, types_of
 from ..ir.types import FLOATS, Array
@@ -146,6 +146,7 @@ class Trainer:
         """Run the program once. A step that fails changes nothing.
 
         Besides its inputs, `feeds` may give a variable a new value, and may give `v@GRAD` as the seed gradient of `v`.
+        A bfloat16 result comes as float32, which NumPy can format and store; the variables keep their types.
         """
         store, layout = self._backend.store, self._layout
         assigned, inputs = self._sorted(feeds)
@@ -165,7 +166,8 @@ class Trainer:
                 store[name] = array
             raise
         self._shared.write(self._changing | assigned.keys())
-        return layout.finish(program, results)
+        results = layout.finish(program, results)
+        return {name: widened(array) if array.dtype == BFLOAT16 else array for name, array in results.items()}
 
     def _sorted(self, feeds: Mapping[str, Any]) -> tuple[dict[str, Array], dict[str, Array]]:
         """The new values of variables, and the inputs."""
