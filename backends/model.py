@@ -1,18 +1,19 @@
 """A program made ready to call: checks the feeds, and rebuilds for shapes that its symbolic form did not foresee."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..ir.arrays import bits_as_bfloat16
+from ..ir.core import Op
 from ..ir.errors import IrtoolError, UnmetRequirement
 from ..ir.names import divided_variable
 from ..ir.program import Program
 from ..ir.rebuild import check_declared, pin, rebuild, types_of
 from ..ir.types import Array, DType, TensorType, bind_shapes
-from .base import Runner
+from .base import Runner, check_requirement
 from .offsets import check_offsets, check_unused_offsets, undivided_inputs
 from .runtime.dlpack import on_host
 
@@ -74,6 +75,17 @@ def check_not_empty(symbols: Mapping[str, int]) -> None:
     """Size arithmetic takes each size of an input to be at least 1."""
     if 0 in symbols.values():
         raise UnmetRequirement("an input is empty")
+
+
+def are_foreseen(symbols: Mapping[str, int], requirements: Iterable[Op]) -> bool:
+    """Whether these sizes bear out the guesses that were made in decomposing a program."""
+    try:
+        check_not_empty(symbols)
+        for op in requirements:
+            check_requirement(op, symbols)
+    except UnmetRequirement:
+        return False
+    return True
 
 
 def checked_feeds(program: Program, inputs: Mapping[str, Any]) -> dict[str, Array]:

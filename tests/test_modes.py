@@ -42,7 +42,7 @@ def test_a_saved_model_remembers_how_its_batch_norms_train(tmp_path, suffix):
 @pytest.mark.parametrize("name", ["classifier", "encoder"])
 def test_eval_mode_undoes_train_mode(name):
     program, ((feeds, expected), _) = irtool.load(MODELS / name), model_runs(name)
-    run_passes(program, "train-mode")
+    run_passes(program, "train-mode{thaw=true}")
     assert program.updates and str(parse(str(program))) == str(program)
     run_passes(program, "eval-mode")
     assert not program.updates and "@SEED@" not in program.parameters

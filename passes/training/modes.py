@@ -18,10 +18,13 @@ from ..optimise.cleanup import hoist_parameters
 
 
 @register_pass("train-mode")
-def train_mode(program: Program, *, seed: int = 0) -> None:
-    """Make batch norm use and update batch statistics, and dropout drop, as Paddle's `jit.load(...).train()` does."""
+def train_mode(program: Program, *, seed: int = 0, thaw: bool = False) -> None:
+    """Make batch norm use and update batch statistics, and dropout drop, as Paddle's `jit.load(...).train()` does.
+
+    A batch norm that was saved with `use_global_stats` stays frozen, as it does there, unless `thaw` is set.
+    """
     hoist_parameters(program)
-    switched = [op for op in program.body.walk() if _waits_for_training(op)]
+    switched = [op for op in program.body.walk() if _waits_for_training(op, thaw)]
     if not switched:
         return
     _refuse_backward_ops(program, switched)
@@ -52,9 +55,9 @@ def eval_mode(program: Program) -> None:
     _erase_unused_keys(program)
 
 
-def _waits_for_training(op: Op) -> bool:
+def _waits_for_training(op: Op, thaw: bool) -> bool:
     if op.definition is pd.batch_norm:
-        return not op["use_global_stats"]
+        return thaw or not op["use_global_stats"]
     if op.definition is pd.dropout:
         return op["key"] is None and op["p"] != 0
     return op.definition is pd.rnn and op["key"] is None and op["num_layers"] > 1 and op["dropout_prob"] > 0
@@ -132,12 +135,14 @@ class _TrainMode(Rebuilder):
         stored = {slot: _stored_name(op[slot]) for slot in ("mean", "variance")}
         moving = {slot: name for slot, name in stored.items() if name is not None and name in self._changes[op]}
         del arguments["use_global_stats"]
-        y, *moved = pd.batch_norm_(**arguments | dict(zip(moving, self._latest(moving.values()))))
+        arguments.update(zip(moving, self._latest(moving.values())))
+        y, *moved = pd.batch_norm_(**arguments)
         self.state.update((moving[slot], value) for slot, value in zip(stored, moved) if slot in moving)
         return [y]
 
     def _drop(self, op: Op, arguments: dict[str, Any]) -> Sequence[Value]:
-        key = pd.fold_in(*self._latest([SEED]), stream_of(f"dropout {next(self._streams)}"))
+        (seed,) = self._latest([SEED])
+        key = pd.fold_in(seed, stream_of(f"dropout {next(self._streams)}"))
         return as_tuple(op.definition(**arguments | {"key": key}))
 
     def _region(self, region: Block, names: Sequence[str], given: Sequence[Value]) -> list[Value]:
@@ -202,7 +207,8 @@ def _erase_unused_keys(program: Program) -> None:
 
 def _changes_nothing(update: Op) -> bool:
     """Whether it stores the variable as it was, or advances a seed from which nothing draws."""
-    value = update["value"]
-    if update["name"] == SEED and (advance := value.made_by(pd.fold_in)):
+    value: Value = update["value"]
+    name: str = update["name"]
+    if name == SEED and (advance := value.made_by(pd.fold_in)):
         return len(advance["key"].users) == 1 and _stored_name(advance["key"]) == SEED
-    return _stored_name(value) == update["name"]
+    return _stored_name(value) == name

@@ -65,7 +65,7 @@ class Split:
         effects = [op for op in self._ops if op.has_effect and op not in seeded]
         forward = self._needed([*self._outputs.values(), *(need for op in effects for need in _needs(op))])
         forward.update(effects)
-        known = _symbols_in(size for value in self._inputs.values() for size in value.shape).keys()
+        known = set(_symbols_in(size for value in self._inputs.values() for size in value.shape))
         known |= {str(each) for op in forward for each in op.symbols}
         return forward | {op for op in self._ops if op.definition is prim.require and known >= set(_needs(op))}
 

@@ -6,6 +6,7 @@
 import ctypes
 import struct
 import subprocess
+import sys
 import types
 
 import numpy as np
@@ -17,6 +18,7 @@ import irtool
 from irtool.backends.runtime.gpu.driver import call
 from irtool.backends.runtime.gpu.strided import PTX
 from irtool.ir import IrtoolError, pd
+from irtool.training import SGD, Graph, Trainer
 
 pytestmark = pytest.mark.triton
 X = np.arange(24, dtype="float32").reshape(2, 3, 4)
@@ -63,6 +65,24 @@ class Foreign:
         capsule = self._view.__dlpack__()
         ctypes.memmove(pointer_in(capsule, b"dltensor"), struct.pack("Qii", self._address, 2, self._ordinal), 16)
         return capsule
+
+
+class Trained(Foreign):
+    """As much of a torch tensor on the GPU as `Graph.variable` uses. It cannot be read on the host."""
+
+    requires_grad, device, dtype = True, "cuda:0", "torch.float32"
+
+    def __init__(self, array, stream):
+        super().__init__(array, stream)
+        self.shape, self._nbytes = array.shape, array.nbytes
+
+    def detach(self):
+        return self
+
+    def copy_(self, tensor):
+        capsule = tensor.__dlpack__(stream=self._stream)
+        (source, *_) = DLTENSOR.unpack(ctypes.string_at(pointer_in(capsule, b"dltensor"), DLTENSOR.size))
+        call(cu.cuMemcpyDtoDAsync, self._address, source, self._nbytes, self._stream)
 
 
 def start_reading(tensor, stream):
@@ -192,3 +212,16 @@ def test_real_libraries_lend_and_borrow(gpu, library):
     given = module.from_dlpack(doubling()({"x": X}, on_device=True)["y"]).swapaxes(0, 2)
     result = module.from_dlpack(doubling(X.T)({"x": given}, on_device=True, stream=0)["y"])
     assert result.tolist() == (4 * X.T).tolist()
+
+
+def test_a_shared_variable_and_a_batch_never_pass_through_the_host(counting, stream, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", types.SimpleNamespace(from_dlpack=lambda tensor: tensor))
+    weight, batch = Trained(X, stream), Foreign(X + 1, stream)
+    with Graph() as graph:
+        graph.minimize(pd.sum(graph.variable(weight, "w") * graph.input("x", X.shape)), SGD(0.5))
+    trainer = Trainer(graph.program, graph.startup)
+    trainer.step({"x": batch})
+    with counting() as calls:
+        trainer.step({"x": batch})
+    assert not calls["cuMemcpyHtoDAsync"] and not calls["cuMemcpyDtoHAsync"]
+    np.testing.assert_array_equal(doubling()({"x": weight})["y"], 2 * (X - (X + 1)))

@@ -8,10 +8,9 @@ from typing import Any
 
 import torch
 
-from ..backends.base import check_requirement, input_requirements
-from ..backends.model import Shapes, bind_feeds, check_not_empty
+from ..backends.base import input_requirements
+from ..backends.model import Shapes, are_foreseen, bind_feeds
 from ..ir import Program
-from ..ir.errors import UnmetRequirement
 from ..ir.rebuild import pin, types_of
 from ..ir.types import FLOATS
 from ..passes.training.pullback import Pullback, pullback
@@ -72,15 +71,7 @@ class _Halves:
         self._backward = functools.cache(lambda seeds: function.engine.runner(split.backward(seeds)))
 
     def fit(self, shapes: Shapes) -> bool:
-        """Whether these shapes bear out the guesses about sizes that decomposing the program made."""
-        symbols = bind_feeds(self._types, shapes)
-        try:
-            check_not_empty(symbols)
-            for op in self._requirements:
-                check_requirement(op, symbols)
-        except UnmetRequirement:
-            return False
-        return True
+        return are_foreseen(bind_feeds(self._types, shapes), self._requirements)
 
     def gradients(self, saved: Tensors, seeds: Tensors) -> dict[str, torch.Tensor]:
         """By the names of the inputs. `seeds` are by the names of the outputs."""

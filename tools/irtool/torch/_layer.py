@@ -128,8 +128,9 @@ class TranslatedLayer(torch.nn.Module):  # type: ignore[misc]
     def _named_inputs(self, positional: tuple[Any, ...], named: dict[str, Any]) -> dict[str, torch.Tensor]:
         names = list(self._program.inputs)
         takes = f"the layer takes {', '.join(names) or 'no inputs'}"
-        if len(positional) == 1 and isinstance(positional[0], Mapping):
-            positional, named = (), {**positional[0], **named}
+        match positional:
+            case [Mapping() as by_name]:
+                positional, named = (), {**by_name, **named}
         if len(positional) > len(names):
             raise IrtoolError(f"{takes}, but was given {len(positional)} tensors")
         if surplus := [name for name in named if name not in names[len(positional) :]]:

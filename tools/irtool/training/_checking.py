@@ -3,10 +3,9 @@
 import functools
 from collections.abc import Mapping
 
-from ..backends.base import check_requirement, input_requirements
-from ..backends.model import check_not_empty, checked_feeds
+from ..backends.base import input_requirements
+from ..backends.model import are_foreseen, checked_feeds
 from ..ir import Op, Program
-from ..ir.errors import UnmetRequirement
 from ..ir.rebuild import bind_inputs, pin, rebuild
 from ..ir.types import Array
 
@@ -29,11 +28,6 @@ class InputCheck:
         symbols = bind_inputs(self._program, shapes)
         key = tuple(shapes.items())
         # The first batch's shapes need no look, since the first step tries them before there is anything to lose.
-        if self._fitting and key not in self._fitting:
-            try:
-                check_not_empty(symbols)
-                for op in self._requirements:
-                    check_requirement(op, symbols)
-            except UnmetRequirement:
-                pin(self._program, shapes)
+        if self._fitting and key not in self._fitting and not are_foreseen(symbols, self._requirements):
+            pin(self._program, shapes)
         self._fitting.add(key)

@@ -17,7 +17,9 @@ State = Callable[..., Value]
 Rate = float | Callable[[int], float] | Value
 
 
-def _check_rate(owner: object, field: object, rate: object) -> None:
+def _check_rate(owner: object, field: object, rate: Any) -> None:
+    if rate is None and isinstance(owner, Group):
+        return
     if not (isinstance(rate, numbers.Real | Value) or callable(rate)):
         raise IrtoolError(f"a learning rate is a number, a function of the step or a value of the graph, not {rate!r}")
     if isinstance(rate, Value) and (rate.numel != 1 or rate.dtype not in FLOATS):
@@ -34,9 +36,7 @@ class Group:
     """Variables, or their arrays, values or names, that train in a way of their own. `None` changes nothing."""
 
     variables: Sequence[Any] = attrs.field(converter=_listed)
-    learning_rate: Rate | None = attrs.field(
-        default=None, kw_only=True, validator=attrs.validators.optional(_check_rate)
-    )
+    learning_rate: Rate | None = attrs.field(default=None, kw_only=True, validator=_check_rate)
     l1: float | None = attrs.field(default=None, kw_only=True)
     l2: float | None = attrs.field(default=None, kw_only=True)
     frozen: bool = attrs.field(default=False, kw_only=True)

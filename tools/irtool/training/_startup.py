@@ -50,10 +50,20 @@ def initialize(
     A drawn value depends only on the seed and on the name and shape of its variable. With `sharding`, only the part
     that `rank` holds is made; by default that is the rank of this process.
     """
+    check_start(startup, state)
     variables = variables_of(startup)
     warn_of_misnaming(state or {}, variables, variables)
     part = part_of(startup, state or {}, sharding, rank)
     return dict(materialize(startup, state or {}, seed, backend, part, device))
+
+
+def check_start(startup: object, state: object) -> None:
+    if not isinstance(startup, Program | None):
+        raise IrtoolError(
+            f"a startup must be a Program, from irtool.load or graph.startup, not {type(startup).__name__}"
+        )
+    if not isinstance(state, Mapping | None):
+        raise IrtoolError("a state must be a dict from names to arrays; load_state reads one from a file")
 
 
 def part_of(startup: Program, state: Mapping[str, Any], sharding: Sharding | None, rank: int | None) -> Part:

@@ -33,7 +33,7 @@ from ._graph import Graph
 from ._matching import variables_of, warn_of_misnaming
 from ._sharding import Sharding
 from ._shared import SharedVariables
-from ._startup import first_value, fitted, materialize
+from ._startup import check_start, first_value, fitted, materialize
 
 # A sharded trainer needs a model for each shape of its inputs, and each model holds device memory.
 _MODELS_KEPT = 8
@@ -146,7 +146,7 @@ class Trainer:
         """Run the program once. A step that fails changes nothing.
 
         Besides its inputs, `feeds` may give a variable a new value, and may give `v@GRAD` as the seed gradient of `v`.
-        A bfloat16 result comes as float32, which NumPy can format and store; the variables keep their types.
+        One bfloat16 number, such as a loss, comes as float32, which any log or `.npz` can hold.
         """
         store, layout = self._backend.store, self._layout
         assigned, inputs = self._sorted(feeds)
@@ -167,7 +167,7 @@ class Trainer:
             raise
         self._shared.write(self._changing | assigned.keys())
         results = layout.finish(program, results)
-        return {name: widened(array) if array.dtype == BFLOAT16 else array for name, array in results.items()}
+        return {name: widened(x) if x.dtype == BFLOAT16 and x.size == 1 else x for name, x in results.items()}
 
     def _sorted(self, feeds: Mapping[str, Any]) -> tuple[dict[str, Array], dict[str, Array]]:
         """The new values of variables, and the inputs."""
@@ -246,10 +246,9 @@ class Trainer:
 def _check_arguments(program: object, startup: object, state: object) -> None:
     if isinstance(program, Graph):
         raise IrtoolError("a trainer takes a graph's two programs: Trainer(graph.program, graph.startup)")
-    if not isinstance(program, Program) or not isinstance(startup, Program | None):
-        raise IrtoolError("a trainer's program and startup must be Programs; irtool.load reads one from a file")
-    if not isinstance(state, Mapping | None):
-        raise IrtoolError("a trainer's state must be a dict from names to arrays; load_state reads one from a file")
+    if not isinstance(program, Program):
+        raise IrtoolError(f"a trainer takes a Program, which irtool.load gives, not {type(program).__name__}")
+    check_start(startup, state)
 
 
 def _typed_number(given: Any, type: TensorType | None) -> Any:
