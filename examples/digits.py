@@ -8,7 +8,7 @@ from sklearn.model_selection import train_test_split
 
 import irtool
 from irtool.ir import DType, pd
-from irtool.training import Adam, Constant, Graph, Kaiming, Trainer
+from irtool.training import Adam, Constant, Graph, Kaiming, Trainer, inference_program
 
 
 def held_out_accuracy(backend: str = "numpy") -> float:
@@ -21,7 +21,6 @@ def held_out_accuracy(backend: str = "numpy") -> float:
         x = pd.flatten(pd.pool2d(pd.relu(x), [2, 2], strides=[2, 2]), stop_axis=-1)
         logits = pd.matmul(x, graph.parameter("weight", [144, 10])) + graph.parameter("bias", [10], Constant())
         graph.output(digit=pd.argmax(logits, 1))
-        classifier = Graph(graph.program).program
         _, losses = pd.cross_entropy_with_softmax(logits, graph.input("label", ["n", 1], DType.i64))
         graph.minimize(pd.mean(losses), Adam(0.01))
 
@@ -30,8 +29,7 @@ def held_out_accuracy(backend: str = "numpy") -> float:
         for batch in np.array_split(rng.permutation(len(images)), 21):
             trainer.step({"image": images[batch], "label": labels[batch]})
 
-    for name, array in trainer.state().items():
-        classifier.weights[name] = array
+    classifier = inference_program(graph.program, ["digit"], trainer.state())
     return float(np.mean(irtool.build(classifier, backend)({"image": unseen})["digit"] == truth[:, 0]))
 
 

@@ -28,6 +28,7 @@ ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
 PACKAGES = ["irtool", "irtool.ir", "irtool.passes", "irtool.inference", "irtool.training", "irtool.testing"]
+PACKAGES += ["irtool.torch"]
 BLOCK = re.compile(r"^( *)```(python|console)\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
 
 

@@ -165,6 +165,12 @@ def test_the_digits_example_learns():
     assert example["held_out_accuracy"]() >= 0.95
 
 
+def test_the_fine_tuning_example_learns_and_is_short():
+    path = Path(__file__).parent.parent / "examples" / "fine_tune.py"
+    assert runpy.run_path(str(path))["accuracy"] >= 0.9
+    assert len(path.read_text("utf-8").splitlines()) < 40
+
+
 def scheduled(rate, groups=()):
     """Each step lowers its weight by the rate."""
     graph, w = Graph(), np.zeros((), "float32")
