@@ -58,4 +58,5 @@ def _decomposition(backend: str) -> Pass:
 
 def as_tensor(given: Any) -> torch.Tensor:
     """An array, bfloat16 too, or a result on a GPU. The two share their memory."""
-    return torch.from_dlpack(lend_array(given, None) if isinstance(given, np.ndarray) else given)
+    tensor = torch.from_dlpack(lend_array(given, None) if isinstance(given, np.ndarray) else given)
+    return tensor if tensor.numel() else tensor.new_empty(tensor.shape)  # NumPy's strides of 0 would look like overlap
