@@ -14,6 +14,7 @@ from recorded import FIXTURES, MODELS, model_runs, read
 
 import irtool
 from irtool.ir import DType, IrtoolError, Program, TensorType, parameter, pd, symbol
+from irtool.passes import run_passes
 from irtool.testing import programs
 
 torch = pytest.importorskip("torch")
@@ -67,6 +68,34 @@ def test_what_no_used_output_depends_on_gets_no_gradient():
     x = torch.zeros(1, dtype=torch.float64, requires_grad=True)
     doubled, _ = TranslatedLayer(program_of(lambda x: (x + x, pd.sqrt(x)), {"x": np.zeros(1)}))(x)
     assert gradients(doubled, x)[0].item() == 2  # and not 2 + 0 * inf
+
+
+def test_an_output_without_a_gradient_is_an_error_only_if_the_loss_uses_it():
+    def body(boxes, scores):
+        limits = {"score_threshold": 0.0, "nms_top_k": 2, "keep_top_k": 2}
+        return pd.multiclass_nms3(boxes, scores, **limits)[0], scores * 3
+
+    feeds = {"boxes": np.ones((1, 2, 4), "float32"), "scores": np.ones((1, 2, 2), "float32")}
+    boxes, scores = (torch.tensor(array, requires_grad=True) for array in feeds.values())
+    layer = TranslatedLayer(program_of(body, feeds))
+    assert gradients(layer(boxes, scores)[1].sum(), scores)[0].eq(3).all()
+    with pytest.raises(IrtoolError, match="multiclass_nms3 has no gradient"):
+        layer(boxes, scores)[0].sum().backward()
+
+
+def test_the_halves_share_no_work_and_take_any_number_of_sizes():
+    types = {f"x{n}": TensorType(DType.f64, (symbol(f"n{n}"), 2)) for n in range(70)}
+    program = Program.build(types, lambda *xs: {"y": pd.sum(pd.softmax(pd.concat(xs)) * xs[0].shape[0], [0])})
+    run_passes(program, "aggregate-gradients{supplied=y},differentiate{wrt=x3}")
+    halves = forward, backward = program.copy(), program.copy()
+    run_passes(forward, "split-backward")
+    run_passes(backward, "split-backward{half=backward}")
+    assert [str(half).count("prim.exp(") for half in halves] == [1, 0]
+    feeds, seed = dict.fromkeys(types, X.numpy()), {"y@GRAD": np.array([1.0, 0.0])}
+    known = feeds | seed | irtool.build(forward)(feeds)
+    first, second = X.softmax(1).numpy().T
+    actual = irtool.build(backward)({name: known[name] for name in backward.inputs})["x3@GRAD"]
+    np.testing.assert_allclose(actual, np.outer(3 * first * second, [1, -1]))
 
 
 @settings(max_examples=settings().max_examples // 3)

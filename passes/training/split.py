@@ -15,8 +15,8 @@ from ...ir.sizes import Expr, Size
 from ...ir.types import DType, TensorType
 from ..manager import register_pass, run_passes
 
-# An empty tensor whose shape has the sizes of the inputs, and a vector of the sizes that depend on data.
-_INPUT_SIZES, _DATA_SIZES = "@SIZES@", "@DATA_SIZES@"
+# Sizes cross in tensors too: those that depend on data in one vector, and each other as the length of an empty matrix.
+_DATA_SIZES, _INPUT_SIZE = "@SIZES@", "@SIZE@"
 # A value, or the text of a symbol.
 _Need = Value | str
 
@@ -55,8 +55,10 @@ class Split:
         self._gradients = {name: program.outputs[name] for name in gradients}
         self._forward = self._forward_ops()
         self._redone = self._free_ops()
-        self._saved, self._symbols = self._crossing()
-        self.taken = [*self._saved, *self._carriers()]
+        self._saved, symbols = self._crossing()
+        self._data_sizes = [symbol for symbol in symbols if sizes.depends_on_data(symbol)]
+        self._input_sizes = {f"{_INPUT_SIZE}{each}": each for each in symbols if each not in self._data_sizes}
+        self.taken = [*self._saved, *self._input_sizes, *([_DATA_SIZES] if self._data_sizes else [])]
 
     def _forward_ops(self) -> set[Op]:
         seeded = self._following(self._seeds)
@@ -91,11 +93,6 @@ class Split:
         used = {need for op in ops for need in _needs(op)}
         used |= _symbols_in(size for value in saved.values() for size in value.shape).keys()
         return saved, [symbol for text, symbol in _symbols_in(known).items() if text in used]
-
-    def _carriers(self) -> dict[str, list[Expr]]:
-        of_data = [symbol for symbol in self._symbols if sizes.depends_on_data(symbol)]
-        of_inputs = [symbol for symbol in self._symbols if symbol not in of_data]
-        return {name: symbols for name, symbols in ((_INPUT_SIZES, of_inputs), (_DATA_SIZES, of_data)) if symbols}
 
     def _needed(self, needs: Iterable[_Need], given: Collection[Op] = ()) -> set[Op]:
         """The ops that these needs lead back to, short of the `given` ones."""
@@ -137,11 +134,10 @@ class Split:
         saved = {name: value for name, value in self._saved.items() if name not in self._inputs}
         outputs = {name: twins[value] for name, value in (self._outputs | saved).items()}
         with program.builder():
-            carriers = self._carriers()
-            if symbols := carriers.get(_INPUT_SIZES):
-                outputs[_INPUT_SIZES] = prim.full(0, shape=(*symbols, 0), dtype=DType.f32)
-            if symbols := carriers.get(_DATA_SIZES):
-                outputs[_DATA_SIZES] = prim.constant(symbols, shape=(len(symbols),), dtype=DType.i64)
+            for name, symbol in self._input_sizes.items():
+                outputs[name] = prim.full(0, shape=(symbol, 0), dtype=DType.f32)
+            if self._data_sizes:
+                outputs[_DATA_SIZES] = prim.constant(self._data_sizes, shape=(len(self._data_sizes),), dtype=DType.i64)
         program.set_outputs(outputs)
         program.body.arguments = tuple(twins[value] for value in self._inputs.values())
         return rebuild(program, only=lambda op: op not in dropped)
@@ -172,12 +168,11 @@ class Split:
             body.arguments += (Value(type, name=name),)
             return body.arguments[-1]
 
-        carriers = self._carriers()
-        if symbols := carriers.get(_INPUT_SIZES):
-            take(_INPUT_SIZES, TensorType(DType.f32, (*symbols, 0)))
-        if symbols := carriers.get(_DATA_SIZES):
-            listed = take(_DATA_SIZES, TensorType(DType.i64, (len(symbols),)))
-            rebuilder.sizes.update(zip(map(str, symbols), prim.sizes_of(listed)))
+        for name, symbol in self._input_sizes.items():
+            take(name, TensorType(DType.f32, (symbol, 0)))
+        if self._data_sizes:
+            listed = take(_DATA_SIZES, TensorType(DType.i64, (len(self._data_sizes),)))
+            rebuilder.sizes.update(zip(map(str, self._data_sizes), prim.sizes_of(listed)))
         # An input's size is a number or a symbol of its own, so each other size gets a symbol to stand for it.
         plain = {size for value in self._program.body.arguments for size in value.shape}
         fresh = (symbol for n in itertools.count() if (symbol := sizes.symbol(f"saved{n}")) not in plain)

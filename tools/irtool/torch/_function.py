@@ -10,7 +10,7 @@ import torch
 
 from ..backends.base import input_requirements
 from ..backends.model import Shapes, are_foreseen, bind_feeds
-from ..ir import Program
+from ..ir import IrtoolError, Program
 from ..ir.rebuild import pin, types_of
 from ..ir.types import FLOATS
 from ..passes.training.pullback import Pullback, pullback
@@ -30,7 +30,6 @@ class Function:
         self.differentiable = tuple(name for name in floats if name not in constant)
         self._general = functools.cache(lambda wrt: _Halves(self, program, wrt))
         self._pinned = functools.lru_cache(_PINNED_KEPT)(self._pinned_halves)
-        self.derivative = functools.cache(self._derivative)
 
     def __call__(self, inputs: Tensors) -> dict[str, torch.Tensor]:
         tensors = {name: inputs[name] for name in self.program.inputs}
@@ -50,25 +49,20 @@ class Function:
     def _pinned_halves(self, wrt: Names, shapes: tuple[tuple[str, Sequence[int]], ...]) -> _Halves:
         return _Halves(self, pin(self.program, dict(shapes)), wrt)
 
-    def _derivative(self, seeded: Names, wrt: Names) -> tuple[Pullback, Function]:
-        """The function from the inputs and the seeds to the gradients."""
-        joint = pullback(self.program, seeded, wrt)
-        joint.program.set_outputs({name: joint.program.outputs[name] for name in joint.gradients.values()})
-        return joint, Function(joint.program, self.engine)
-
 
 class _Halves:
     """The forward and the backward half of a function, for the gradients of the inputs in `wrt`."""
 
     def __init__(self, function: Function, program: Program, wrt: Names) -> None:
-        self.function, self.wrt = function, wrt
-        self._joint = pullback(program, function.differentiable, wrt)
+        self.function, self._program, self._wrt = function, program, wrt
+        self._joint = _pullback_of_most(program, function.differentiable, wrt)
         function.engine.optimise(self._joint.program)
         split = Split(self._joint.program, list(self._joint.seeds.values()), list(self._joint.gradients.values()))
         forward = split.forward()
         self._types, self._requirements = types_of(program), input_requirements(forward)
         self.taken, self.forward = split.taken, function.engine.runner(forward)
         self._backward = functools.cache(lambda seeds: function.engine.runner(split.backward(seeds)))
+        self._derivative = functools.cache(self._whole_derivative)
 
     def fit(self, shapes: Shapes) -> bool:
         return are_foreseen(bind_feeds(self._types, shapes), self._requirements)
@@ -76,12 +70,31 @@ class _Halves:
     def gradients(self, saved: Tensors, seeds: Tensors) -> dict[str, torch.Tensor]:
         """By the names of the inputs. `seeds` are by the names of the outputs."""
         run: Runner
-        if torch.is_grad_enabled():  # as it is under create_graph=True
-            joint, run = self.function.derivative(tuple(seeds), self.wrt)
+        # Gradients are enabled here under create_graph=True. For an output that has none, this says why.
+        if torch.is_grad_enabled() or not seeds.keys() <= self._joint.seeds.keys():
+            joint, run = self._derivative(tuple(seeds))
         else:
             joint, run = self._joint, self._backward(tuple(self._joint.seeds[name] for name in seeds))
         results = run({**saved, **{joint.seeds[name]: seed for name, seed in seeds.items()}})
         return {name: results[own] for name, own in joint.gradients.items() if own in results}
+
+    def _whole_derivative(self, seeded: Names) -> tuple[Pullback, Function]:
+        """The function from the inputs and the seeds to the gradients."""
+        joint = pullback(self._program, seeded, self._wrt)
+        joint.program.set_outputs({name: joint.program.outputs[name] for name in joint.gradients.values()})
+        return joint, Function(joint.program, self.function.engine)
+
+
+def _pullback_of_most(program: Program, outputs: Names, wrt: Names) -> Pullback:
+    """An output without a gradient, such as the boxes from NMS, does no harm until a loss uses it."""
+
+    def attempt(names: Sequence[str]) -> Pullback | None:
+        try:
+            return pullback(program, names, wrt)
+        except IrtoolError:
+            return None
+
+    return attempt(outputs) or pullback(program, [name for name in outputs if attempt([name])], wrt)
 
 
 class _Node(torch.autograd.Function):  # type: ignore[misc]
