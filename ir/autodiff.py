@@ -1,11 +1,13 @@
 """Reverse-mode differentiation.
 
 A composite `pd.f` is reversed by one op, `pd.f_grad`. That is a composite too: its body builds the body of `pd.f`
-again and reverses it, and eliminating common subexpressions later makes one of the two copies.
+again and reverses it, and eliminating common subexpressions later makes one of the two copies. So `pd.f_grad` is
+reversed by `pd.f_grad_grad` in the same way, to any order.
 """
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -81,7 +83,7 @@ def find_definition(name: str) -> OpDef[..., Any] | None:
     """The op of this name. Those that reverse a composite are defined when they are first asked for."""
     if name not in OPS and name.endswith(_SUFFIX):
         forward = find_definition(name.removesuffix(_SUFFIX))
-        if forward is not None and forward.family is Family.COMPOSITE and "out_grad" not in forward.parameters:
+        if forward is not None and forward.family is Family.COMPOSITE:
             _define_gradient(forward)
     return OPS.get(name)
 
@@ -90,8 +92,11 @@ hooks.on_unknown_name.append(find_definition)
 
 
 def _define_gradient(forward: OpDef[..., Any]) -> None:
-    def body(*, out_grad: Gradients, wrt: Sequence[int], **arguments: Any) -> tuple[Value, ...]:
+    seeds_name, places_name = _added_parameters(forward)
+
+    def body(**arguments: Any) -> tuple[Value, ...]:
         """Given the gradient of each result, or none, it gives those of the tensor arguments at the places `wrt`."""
+        out_grad, wrt = arguments.pop(seeds_name), arguments.pop(places_name)
         inner = detached(arguments)
         operands, seeds = _values(inner), [g and Value(g.type) for g in out_grad]
         scratch = Block([*operands, *filter(None, seeds)])
@@ -108,8 +113,15 @@ def _define_gradient(forward: OpDef[..., Any]) -> None:
         return tuple(map(prim.conform, results, (source.type for source in sources)))
 
     definition: OpDef[..., Any] = OpDef(forward.name + _SUFFIX, body, Family.COMPOSITE)
-    definition.parameters = (*forward.parameters, "out_grad", "wrt")
+    definition.parameters = (*forward.parameters, seeds_name, places_name)
     definition.positional, definition.defaults = forward.positional, forward.defaults
+
+
+def _added_parameters(forward: OpDef[..., Any]) -> tuple[str, str]:
+    """What the op that reverses `forward` calls its own arguments: `out_grad` and `wrt`, then `out_grad2` and so on."""
+    numbered = ((f"out_grad{order}", f"wrt{order}") for order in itertools.count(2))
+    choices = itertools.chain([("out_grad", "wrt")], numbered)
+    return next(names for names in choices if set(names).isdisjoint(forward.parameters))
 
 
 def _values(arguments: Mapping[str, Any]) -> list[Value]:
@@ -121,7 +133,8 @@ def _reverse(op: Op, given: Gradients, wanted: Sequence[Value], constants: Names
         return _CONTROL_FLOW[op.definition](op, given, wanted, constants)
     if op.definition.family is Family.COMPOSITE and (reverse := find_definition(op.name + _SUFFIX)):
         wrt = tuple(place for place, operand in enumerate(op.operands) if operand in wanted)
-        terms = current_builder().apply(reverse, op.arguments | {"out_grad": tuple(given), "wrt": wrt})
+        seeds_name, places_name = _added_parameters(op.definition)
+        terms = current_builder().apply(reverse, op.arguments | {seeds_name: tuple(given), places_name: wrt})
         return zip((op.operands[place] for place in wrt), terms)
     if op.definition not in DERIVATIVES:
         raise IrtoolError(f"{op.name} has no gradient", op.location)

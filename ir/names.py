@@ -1,5 +1,6 @@
 """Variable names that have a meaning."""
 
+import re
 from collections.abc import Iterable
 
 # The state of the random numbers: one int64, which a program that draws any advances at each run.
@@ -13,6 +14,9 @@ STEP = "@STEP@"
 # In the name of a variable in which a stage of Fleet's pipeline adds up the gradients of its micro-batches.
 MERGED = "@MERGED"
 _GRADIENT = "@GRAD"
+# A later backward pass puts this before a name that is taken, or else numbers the name.
+_LATER_PASS = "grad/"
+_NUMBERED = re.compile(r"(?<=@GRAD)(_\d+)+$")
 
 
 def gradient_name(name: str) -> str:
@@ -23,6 +27,19 @@ def gradient_of(name: str) -> str | None:
     """The variable or slot whose gradient `name` is, or is one term of. `None` for any other name."""
     variable, mark, rest = name.rpartition(_GRADIENT)
     return variable.removesuffix("@dy2static") if mark and rest[:1] in ("", "@", "_") else None
+
+
+def unprefixed(name: str) -> list[str]:
+    """`name`, and then the same with ever fewer of the prefixes that later backward passes gave it."""
+    names = [name]
+    while names[-1].startswith(_LATER_PASS):
+        names.append(names[-1].removeprefix(_LATER_PASS))
+    return names
+
+
+def usual_name(gradient: str) -> str:
+    """The name that a gradient would have if no earlier backward pass had taken it."""
+    return _NUMBERED.sub("", unprefixed(gradient)[-1])
 
 
 def stream_of(name: str) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 
 from .. import pd, prim
 from ..core import Value
-from ..pd._common import positions
+from ..pd._common import positions, widened
 from ..sizes import Size, product
 from ._table import derivative
 
@@ -72,6 +72,18 @@ def _unpool(g: Value, out: Value, x: Value, combine: str, window: Sequence[int],
     return prim.reshape(prim.reduce_sum(terms, axes=(axis,)), shape=x.shape)
 
 
+def _unwindow(g: Value, out: Value, x: Value, fill: float, **geometry: Any) -> Value:
+    """Each element adds up the taps that read it. Those that read padding go to a spare place, which is dropped."""
+    batch, *extents, channels = x.shape
+    count = product(extents)
+    places = prim.reshape(positions(count, 0, 1), shape=(1, *extents, 1))
+    read = prim.windows(places + 1, fill=0, **geometry)
+    taps = prim.reshape(widened(g), shape=(batch, read.numel, channels))
+    totals = prim.scatter_sum(prim.reshape(read, shape=(read.numel,)), taps, axis=1, size=count + 1)
+    return prim.convert(prim.reshape(prim.slice(totals, axis=1, start=1, size=count), shape=x.shape), x.dtype)
+
+
+derivative(prim.windows, x=_unwindow)
 derivative(prim.matmul, x=lambda g, out, x, y: prim.matmul(g, _flipped(y)), y=_matmul_right)
 derivative(prim.conv, x=_conv_input, weight=_conv_weight)
 derivative(prim.pool, x=_unpool)

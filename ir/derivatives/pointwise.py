@@ -11,8 +11,11 @@ from ._table import derivative
 
 
 def _times(g: Value, slope: Value) -> Value:
-    """The side of a `where` that is not taken may overflow, and must still contribute nothing."""
-    return prim.where(prim.eq(g, 0), 0, g * slope)
+    """The side of a `where` that is not taken may overflow, and must still contribute nothing.
+
+    A finite slope stays in the product even where `g` is zero, because the next derivative needs it there.
+    """
+    return g * prim.where(prim.ne(g, 0) | (prim.abs(slope) < math.inf), slope, 0)
 
 
 def _slope(definition: OpDef[..., Any], slope: Callable[[Value, Value], Value]) -> None:

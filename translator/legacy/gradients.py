@@ -4,14 +4,15 @@ So a backward op needs no rule of its own, and never reads XShape, Mask or Reser
 a backward branch or loop run: it only tells which variables have gradients.
 """
 
+import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from ...ir import pd, prim
 from ...ir.autodiff import backpropagate, resized_like, zeros_like
 from ...ir.core import Op, Value
 from ...ir.errors import IrtoolError
-from ...ir.names import gradient_name, gradient_of
+from ...ir.names import gradient_name, gradient_of, unprefixed, usual_name
 from ...ir.opdef import current_builder
 from ...ir.rebuild import data_read
 from ..files.desc import BlockDesc
@@ -178,27 +179,34 @@ def _reversed_outputs(op: LegacyOp, forward: Forward, slot: str) -> Sequence[Con
     return [by_name[each] for each in variables]
 
 
-def _are_alike(a: Sequence[str], b: Sequence[str]) -> bool:
-    return a == b or [_COPY.sub("", name) for name in a] == [_COPY.sub("", name) for name in b]
+def _original_name(name: str) -> str:
+    return _COPY.sub("", name)
+
+
+def _are_alike(a: Sequence[str], b: Sequence[str], key: Callable[[str], str]) -> bool:
+    return a == b or list(map(key, a)) == list(map(key, b))
 
 
 def _forward_of(op: LegacyOp) -> Forward:
     desc, type = op.desc, forward_type(op.type)
 
     def differentiated(slots: Mapping[str, Sequence[str]]) -> list[tuple[str, str | None]]:
-        return [(of, gradient_of(name)) for slot, names in slots.items() if (of := gradient_of(slot)) for name in names]
+        gradients = [(gradient_of(slot), name) for slot, names in slots.items() for name in names]
+        return [(of, gradient_of(each)) for of, name in gradients if of for each in unprefixed(name)]
 
     # The caller may have given a seed any name, so there are several ways to find the op, from the surest on.
     mentioned = [(slot, name) for slot, names in desc.inputs.items() for name in names]
     clues = [*differentiated(desc.inputs), *mentioned, *differentiated(desc.outputs)]
 
-    def matches(forward: Forward, slot: str, name: str | None) -> bool:
+    def matches(forward: Forward, slot: str, name: str | None, key: Callable[[str], str]) -> bool:
         slots = forward.desc.inputs | forward.desc.outputs
-        agrees = all(_are_alike(slots.get(slot, names), names) for slot, names in desc.inputs.items() if names)
+        agrees = all(_are_alike(slots.get(slot, names), names, key) for slot, names in desc.inputs.items() if names)
         return forward.desc.type == type and agrees and name in slots.get(slot, ())
 
-    for slot, name in clues:
-        if found := [each for each in op.scope.root.mentions.get(name or "", ()) if matches(each, slot, name)]:
+    # A later pass fills in a gradient of zeros again under a new name, and its ops name that in place of the first.
+    for key, (slot, name) in itertools.product((_original_name, usual_name), clues):
+        candidates = op.scope.root.mentions.get(name or "", ())
+        if found := [each for each in candidates if matches(each, slot, name, key)]:
             # An op that works in place may appear twice with the same names. Backward ops come in reverse order.
             forward = next((each for each in reversed(found) if not each.is_reversed), found[-1])
             forward.is_reversed = True

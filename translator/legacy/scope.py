@@ -12,7 +12,7 @@ from ...ir import pd
 from ...ir.builtin import PARAMETER
 from ...ir.core import Op, Value
 from ...ir.errors import IrtoolError
-from ...ir.names import gradient_name
+from ...ir.names import gradient_name, usual_name
 from ...ir.opdef import current_builder
 from ...ir.types import TensorType
 from ..files.desc import ARRAY, DENSE, BlockDesc, OpDesc, VarDesc, dtype_of
@@ -170,8 +170,7 @@ class RootScope(Scope):
         self.root, self.has_0d = self, has_0d
         self.blocks, self._stored, self._builder = blocks, stored, current_builder()
         self._bound: set[Value] = set()
-        updated = (name for op in blocks[0].ops for name in op.inputs.get("Param", ()))
-        self._unmarked = {gradient_name(name): name for name in updated}
+        self._unmarked = _parameters_by_gradient(blocks[0])
         self.parameters: dict[str, Value] = {}
         self.buffers: dict[str, list[str]] = {}
         self.draws: collections.Counter[str] = collections.Counter()
@@ -196,6 +195,20 @@ class RootScope(Scope):
         self.parameters[name] = self._builder.add(PARAMETER, {"name": name} | PARAMETER.defaults, [type]).result
         self.write(name, self.parameters[name])
         return self.written[name]
+
+
+def _parameters_by_gradient(block: BlockDesc) -> dict[str, str]:
+    """The parameters that an optimiser updates, by the variables that the backward pass leaves their gradients in.
+
+    If an earlier pass took the usual name, as for a gradient penalty, only the attribute `op_role_var` tells which.
+    """
+    gradients = {name: gradient_name(name) for op in block.ops for name in op.inputs.get("Param", ())}
+    for op in block.ops if gradients else ():
+        pairs = op.attributes["op_role_var"].value if "op_role_var" in op.attributes else ()
+        for name, gradient in zip(pairs[::2], pairs[1::2]):
+            if name in gradients and usual_name(gradient) == gradient_name(name):
+                gradients[name] = gradient
+    return {gradient: name for name, gradient in gradients.items()}
 
 
 @functools.lru_cache(maxsize=1024)
