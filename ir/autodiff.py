@@ -14,7 +14,7 @@ from typing import Any
 from . import hooks, pd, prim
 from .builtin import FUSION, IF, SCAN, WHILE, if_else, scan, while_loop, yield_values
 from .core import OPS, Block, Op, Value, leaves
-from .derivatives import DERIVATIVES, unbroadcast
+from .derivatives import DERIVATIVES, STAND_INS, unbroadcast
 from .errors import IrtoolError
 from .opdef import Builder, Family, OpDef, as_tuple, composite, current_builder, detached
 from .pd._segments import as_size
@@ -106,7 +106,8 @@ def _define_gradient(forward: OpDef[..., Any]) -> None:
                 builder.apply(forward, inner)
                 found = dict(_by_rule(builder.created[-1], seeds, sources))
             else:
-                pairs = zip(as_tuple(forward.function(**inner)), seeds, strict=True)
+                function = STAND_INS.get(forward, forward.function)
+                pairs = zip(as_tuple(function(**inner)), seeds, strict=True)
                 found = backpropagate(list(scratch), [(result, g) for result, g in pairs if g], sources)
             yield_values([found.get(source) or zeros_like(source) for source in sources])
         results = replay(scratch, *_values(arguments), *filter(None, out_grad))

@@ -68,8 +68,9 @@ def _define(function: Callable[..., Any], family: Family, result: type) -> Any:
         raise IrtoolError(f"an op cannot be named '{function.__name__}'; use an ASCII name that does not end in _grad")
     if any(each.kind not in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY) for each in parameters):
         raise IrtoolError(f"each argument of {name} needs a name; take a list in place of *args")
-    for old in name, f"{name}_grad":  # a notebook's cell may run again
-        OPS.pop(old, None)
+    old = name
+    while OPS.pop(old, None):  # a notebook's cell may run again
+        old += "_grad"
 
     def checked(**arguments: Any) -> Any:
         with blaming(name, function):

@@ -9,6 +9,8 @@ from ..opdef import OpDef
 
 Rule = Callable[..., Any]
 DERIVATIVES: dict[OpDef[..., Any], dict[str, Rule]] = {}
+# For a composite, a function with the same results that is reversed in place of its body.
+STAND_INS: dict[OpDef[..., Any], Callable[..., Value]] = {}
 
 
 def derivative(definition: OpDef[..., Any], /, **rules: Rule) -> None:

@@ -9,6 +9,7 @@ from ..core import Value
 from ..pd._common import positions, widened
 from ..sizes import Size
 from ._table import derivative, unbroadcast
+from .shortcuts import product_of_other_updates
 
 derivative(prim.reshape, x=lambda g, out, x, shape: prim.reshape(g, shape=x.shape))
 derivative(prim.transpose, x=lambda g, out, x, perm: prim.transpose(g, perm=inverse(perm)))
@@ -54,10 +55,7 @@ def _scatter_updates(g: Value, out: Value, x: Value, index: Value, updates: Valu
         order, last = prim.last_updates(index, x.shape[axis])
         wins = prim.eq(prim.take(last, index, axis=0), order)
         return prim.where(prim.reshape(wins, shape=(*wins.shape, *[1] * (x.rank - axis - 1))), at(g), 0)
-    zero = prim.cast(prim.eq(updates, 0), dtype=g.dtype)
-    others = at(prim.scatter(x, index, updates + zero, axis=axis, combine="mul")) / (updates + zero)
-    zeros = at(prim.scatter(prim.full(0, shape=x.shape, dtype=g.dtype), index, zero, axis=axis))
-    return prim.where(prim.eq(zeros, zero), at(g) * others, 0)
+    return at(g * x) * product_of_other_updates(index, updates, axis=axis, size=x.shape[axis])
 
 
 def _other_rows(g: Value, out: Value, x: Value, row: Value, index: Size) -> Value:

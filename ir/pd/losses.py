@@ -3,7 +3,7 @@
 from .. import prim, sizes
 from ..core import Value
 from ..opdef import composite
-from ._common import check_choice, positions
+from ._common import check_choice, positions, rising_abs
 from ._places import checked
 from .activation import logsigmoid
 from .indexing import take_along_axis
@@ -36,8 +36,9 @@ def sigmoid_cross_entropy_with_logits(
     x: Value, label: Value, pos_weight: Value | None, *, normalize: bool = False, ignore_index: int = -100
 ) -> Value:
     """In Paddle 2.6, `pos_weight` scales only the part of the loss that is the same for `x` and `-x`."""
-    even = -logsigmoid(prim.abs(x))
-    linear = (x + prim.abs(x)) * 0.5 - x * label
+    size = rising_abs(x)  # the kinks of the two parts cancel only if zero takes one side in both
+    even = -logsigmoid(size)
+    linear = (x + size) * 0.5 - x * label
     loss = prim.where(prim.eq(prim.trunc(label), ignore_index), 0, linear + (even * pos_weight if pos_weight else even))
     if not normalize:
         return loss

@@ -54,7 +54,7 @@ def trigamma(x: Value) -> Value:
     series = _polynomial(1.0 / (far * far), [1.0, *_BERNOULLI]) / far
     steps = functools.reduce(prim.add, (1.0 / ((z + step) * (z + step)) for step in range(_SHIFT)))
     y = series + 0.5 / (far * far) + steps
-    ratio = math.pi / prim.sin(angle)
+    ratio = math.pi / prim.sin(prim.where(wide > 0, 1, angle))  # an unused infinity would make its slope NaN
     return prim.convert(prim.where(wide > 0, y, ratio * ratio - y), x.dtype)
 
 

@@ -13,7 +13,7 @@ from ...ir.builtin import PARAMETER
 from ...ir.core import Op, Value
 from ...ir.errors import IrtoolError
 from ...ir.names import gradient_name, usual_name
-from ...ir.opdef import current_builder
+from ...ir.opdef import as_tuple, current_builder
 from ...ir.types import TensorType
 from ..files.desc import ARRAY, DENSE, BlockDesc, OpDesc, VarDesc, dtype_of
 from .forms import form_of
@@ -204,7 +204,7 @@ def _parameters_by_gradient(block: BlockDesc) -> dict[str, str]:
     """
     gradients = {name: gradient_name(name) for op in block.ops for name in op.inputs.get("Param", ())}
     for op in block.ops if gradients else ():
-        pairs = op.attributes["op_role_var"].value if "op_role_var" in op.attributes else ()
+        pairs = as_tuple(op.attributes["op_role_var"].value) if "op_role_var" in op.attributes else ()
         for name, gradient in zip(pairs[::2], pairs[1::2]):
             if name in gradients and usual_name(gradient) == gradient_name(name):
                 gradients[name] = gradient
