@@ -14,7 +14,7 @@ from irtool.translator.files.desc import read_program
 from irtool.translator.legacy import legacy_op, rules
 
 FIXTURES = Path(__file__).resolve().parent.parent / "tests" / "fixtures"
-_NOT_FORWARD = ("backward", "distributed", "model_parallel", "optimizers")
+_NOT_FORWARD = ("backward", "distributed", "higher_orders", "model_parallel", "optimizers")
 _PAGE = """\
 # Supported ops
 
@@ -24,8 +24,9 @@ irtool translates {total} legacy op types. {forward} are forward ops, and **{rec
 values recorded from Paddle. The others are optimisers, ops for many ranks and backward ops. A † marks a type that is in
 no recorded program.
 
-A `*_grad` op needs no entry: it is derived from its forward op. An attribute value that a rule does not implement is
-refused by name. `irtool inspect MODEL` checks a whole model, and a plug-in can [add an op](adding-an-op.md).
+A first-order `*_grad` op needs no entry: it is derived from its forward op. An attribute value that a rule does not
+implement is refused by name. `irtool inspect MODEL` checks a whole model, and a plug-in can
+[add an op](adding-an-op.md).
 
 | Family | Legacy op types |
 |---|---|
@@ -57,7 +58,7 @@ def families() -> dict[str, list[str]]:
 
 def recorded_types() -> set[str]:
     programs = [path.read_bytes() for path in FIXTURES.glob("training/**/*.pdmodel")]
-    for path in [*FIXTURES.glob("ops/*.npz"), FIXTURES / "gradients.npz"]:
+    for path in [*FIXTURES.glob("ops/*.npz"), FIXTURES / "gradients.npz", FIXTURES / "higher_orders.npz"]:
         with np.load(path) as arrays:
             programs += [arrays[key].tobytes() for key in arrays if key.split("|")[1] == "program"]
     for path in FIXTURES.glob("ranks/*.npz"):
