@@ -11,6 +11,8 @@ from ..types import DType
 from ._table import derivative
 
 derivative(pd.sigmoid, x=lambda g, out, x: g * out * (1.0 - out))
+# The third derivative of its body overflows in float32, from about -44 down.
+derivative(pd.silu, x=lambda g, out, x: g * (out + pd.sigmoid(x) * (1.0 - out)))
 derivative(pd.softmax, x=lambda g, out, x, axis: out * (g - pd.sum(g * out, [axis], keepdim=True)))
 derivative(pd.log_softmax, x=lambda g, out, x, axis: g - prim.exp(out) * pd.sum(g, [axis], keepdim=True))
 derivative(pd.share_data)
