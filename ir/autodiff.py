@@ -106,7 +106,7 @@ def _define_gradient(forward: OpDef[..., Any]) -> None:
                 builder.apply(forward, inner)
                 found = dict(_by_rule(builder.created[-1], seeds, sources))
             else:
-                function = STAND_INS.get(forward, forward.function)
+                function = STAND_INS.get(forward) or forward.function
                 pairs = zip(as_tuple(function(**inner)), seeds, strict=True)
                 found = backpropagate(list(scratch), [(result, g) for result, g in pairs if g], sources)
             yield_values([found.get(source) or zeros_like(source) for source in sources])

@@ -132,7 +132,7 @@ def test_gradients_agree_on_both_backends(case):
     ("type", "attributes", "complaint"),
     [
         ("tanh_grad", {}, "lacks the tanh op that this op is the gradient of"),
-        ("tanh_grad_grad", {}, "unsupported op types: tanh_grad_grad"),
+        ("gelu_grad_grad", {}, "unsupported op types: gelu_grad_grad"),
         ("warpctc", {"norm_by_times": True}, "norm_by_times=True is not supported"),
         ("qr", {"mode": "complete"}, "mode=complete is not supported"),
     ],

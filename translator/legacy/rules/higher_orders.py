@@ -1,7 +1,7 @@
 """The backward ops of backward ops, which Paddle writes for second and third derivatives.
 
-Each is given all that it needs, so none looks for the op that it reverses. A double op applies its forward op's rule
-and reverses that twice, and a triple op applies its double op's rule and reverses that once.
+A double op applies its forward op's rule to its own inputs and reverses that twice. A triple op applies its double
+op's rule and reverses that once.
 
 Where the first backward op takes the forward `Out` and not `X`, the double op gives a gradient of `Out`, which a later
 first-order op carries on to `X`. Those are written out here.
@@ -82,7 +82,8 @@ def _doubled(op: LegacyOp, forward: Callable[[Slots], Slots], result: Result, *o
     # Nor is it given the first seed if all that it writes is the gradient of that, in which it is linear.
     inputs[result.name] = op.optional(result.seed) or forward(inputs)[result.name]
     found = _pulled_back(backward, inputs, seeds)
-    return {each.gradient: found[each.name] for each in (*operands, result) if each.name in found}
+    gradients = {each.gradient: found[each.name] for each in operands if each.name in found}
+    return gradients | {result.gradient: found[result.name]}
 
 
 def _double(type: str, forward: str, result: Result, *operands: Operand) -> None:
@@ -231,64 +232,56 @@ def _seed_of_division(op: LegacyOp) -> Value:
     raise IrtoolError("the program lacks the elementwise_div_grad op that this op is the gradient of")
 
 
-def _triple(type: str, double: str, *, seeds: Mapping[str, str], inputs: Mapping[str, tuple[str, str]]) -> None:
-    """The keys are slots of the double op. `seeds` has the slot of each output's gradient, and `inputs` has those of
-    each input and of its gradient."""
+def _triple(type: str, double: str, *, inputs: Mapping[str, str], seeds: Mapping[str, str]) -> None:
+    """`inputs` has the slot in which it takes each input of the double op, and `seeds` each output's gradient."""
 
     @rule(type)
     def build(op: LegacyOp) -> Outputs:
-        given = _present(op, {slot: value for slot, (value, _) in inputs.items()})
-        found = _pulled_back(lambda own: _applied(op, double, own), given, _present(op, seeds))
-        return {inputs[slot][1]: gradient for slot, gradient in found.items()}
+        found = _pulled_back(lambda own: _applied(op, double, own), _present(op, inputs), _present(op, seeds))
+        is_old = type.startswith("elementwise")
+        return {f"D_{slot}" if is_old else gradient_name(inputs[slot]): x for slot, x in found.items()}
 
 
-def _kept(**slots: str) -> dict[str, tuple[str, str]]:
-    """Inputs whose gradients have the usual name."""
-    return {slot: (name, gradient_name(name)) for slot, name in slots.items()}
-
-
-_FORWARD_SEEDS = {"grad_out": "grad_out_forward", "grad_x@GRAD": "grad_x_grad_forward"}
 for _name in "sin", "cos":
     _triple(
         f"{_name}_triple_grad",
         f"{_name}_double_grad",
+        inputs={"X": "X", "grad_out": "grad_out_forward", "grad_x@GRAD": "grad_x_grad_forward"},
         seeds={"X@GRAD": "grad_x@GRAD", "grad_out@GRAD": "grad_out_grad@GRAD"},
-        inputs=_kept(X="X", **_FORWARD_SEEDS),
     )
 _triple(
     "tanh_triple_grad",
     "tanh_grad_grad",
+    inputs={"Out": "Out", "grad_out": "grad_out_forward", "grad_x@GRAD": "grad_x_grad_forward"},
     seeds={"Out@GRAD": "grad_out_new@GRAD", "grad_out@GRAD": "grad_out_grad@GRAD"},
-    inputs=_kept(Out="Out", **_FORWARD_SEEDS),
 )
 _triple(
     "sigmoid_triple_grad",
     "sigmoid_grad_grad",
+    inputs={"Out": "Out", "fwd_grad_out": "fwd_grad_out", "grad_x@GRAD": "grad_grad_x"},
     seeds={"Out@GRAD": "grad_out@GRAD", "fwd_grad_out@GRAD": "grad_grad_out@GRAD"},
-    inputs=_kept(Out="Out", fwd_grad_out="fwd_grad_out", **{"grad_x@GRAD": "grad_grad_x"}),
 )
 _triple(
     "pow_triple_grad",
     "pow_double_grad",
+    inputs={"X": "X", "grad_out": "grad_out", "grad_x@GRAD": "grad_grad_x"},
     seeds={"X@GRAD": "grad_x@GRAD", "grad_out@GRAD": "grad_grad_out@GRAD"},
-    inputs=_kept(X="X", grad_out="grad_out", **{"grad_x@GRAD": "grad_grad_x"}),
 )
 _triple(
     "matmul_v2_triple_grad",
     "matmul_v2_grad_grad",
+    inputs={"X": "X", "Y": "Y", "grad_out": "grad_out", "grad_x@GRAD": "grad_grad_x", "grad_y@GRAD": "grad_grad_y"},
     seeds={"X@GRAD": "grad_x@GRAD", "Y@GRAD": "grad_y@GRAD", "grad_out@GRAD": "grad_grad_out@GRAD"},
-    inputs=_kept(X="X", Y="Y", grad_out="grad_out", **{"grad_x@GRAD": "grad_grad_x", "grad_y@GRAD": "grad_grad_y"}),
 )
 _triple(
     "elementwise_mul_triple_grad",
     "elementwise_mul_grad_grad",
+    inputs={"X": "X", "Y": "Y", "DOut": "DOut", "DDX": "DDX", "DDY": "DDY"},
     seeds={"X@GRAD": "D_DX", "Y@GRAD": "D_DY", "DDOut": "D_DDOut"},
-    inputs={slot: (slot, f"D_{slot}") for slot in ("X", "Y", "DOut", "DDX", "DDY")},
 )
 _triple(
     "elementwise_add_triple_grad",
     "elementwise_add_grad_grad",
+    inputs={"DDX": "DDX", "DDY": "DDY", "DOut": "D_DDOut"},  # only the shape of `DOut` matters
     seeds={"DDOut": "D_DDOut"},
-    # The double op reads only the shape of `DOut`.
-    inputs={"DDX": ("DDX", "D_DDX"), "DDY": ("DDY", "D_DDY"), "DOut": ("D_DDOut", "D_DOut")},
 )
