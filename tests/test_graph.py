@@ -208,17 +208,26 @@ def test_a_dtype_may_be_spelled_in_any_usual_way(dtype):
     assert Trainer(graph.program).step({"x": np.array([[1, 2]])})["y"].tolist() == [[2, 3]]
 
 
-def test_a_network_learns_a_differential_equation():
-    """y' = -y with y(0) = 1, from its own derivative alone."""
+def test_a_loss_on_a_differential_equation_trains_as_in_torch():
+    """y'' = -y, for a network of one hidden layer."""
+    torch, rng = pytest.importorskip("torch"), np.random.default_rng(0)
+    points, first, second = (rng.standard_normal(shape) for shape in ((6, 1), (1, 4), (4, 1)))
+    inputs, *twins = (torch.tensor(array, requires_grad=True) for array in (points, first, second))
     with Graph() as graph:
-        x = graph.input("x", [16, 1])
-        hidden = pd.tanh(pd.matmul(x, graph.parameter("a", [1, 8])) + graph.parameter("b", [8]))
-        graph.output(y=1 + x * pd.matmul(hidden, graph.parameter("c", [8, 1])))
-        (slope,) = graph.gradients(graph["y"], [x])
-        graph.minimize(pd.mean(pd.square(slope + graph["y"])), Adam(lambda step: 0.05 * 0.99**step))
-    trainer, points = Trainer(graph.program, graph.startup), np.linspace(0, 1, 16, dtype="float32")[:, None]
-    *_, last = (trainer.step({"x": points}) for _ in range(200))
-    np.testing.assert_allclose(last["y"], np.exp(-points), atol=5e-3)
+        x = graph.input("x", [6, 1], "float64")
+        y = pd.matmul(pd.tanh(pd.matmul(x, graph.variable(first))), graph.variable(second))
+        (bend,) = graph.gradients(graph.gradients(y, [x])[0], [x])
+        graph.minimize(pd.mean(pd.square(bend + y)), SGD(0.125))
+    trainer, peer = Trainer(graph.program, graph.startup), torch.optim.SGD(twins, 0.125)
+    for _ in range(3):
+        trainer.step({"x": points})
+        y = torch.tanh(inputs @ twins[0]) @ twins[1]
+        (slope,) = torch.autograd.grad(y.sum(), inputs, create_graph=True)
+        (bend,) = torch.autograd.grad(slope.sum(), inputs, create_graph=True)
+        peer.zero_grad()
+        (bend + y).square().mean().backward()
+        peer.step()
+    torch.testing.assert_close([torch.tensor(first), torch.tensor(second)], twins)
 
 
 def stepping(rate):

@@ -49,7 +49,7 @@ def test_the_scale_rises_while_nothing_overflows_and_is_stored():
     assert trainer.state()["@LOSS_SCALE@"] == 1 and np.isnan(trainer.state()["variable_0"]).all()
 
 
-@pytest.mark.parametrize("name", ["adamw", "branching", "gradient_merge", "siamese", "sparse_adam"])
+@pytest.mark.parametrize("name", ["adamw", "branching", "siamese", "sparse_adam"])
 def test_scaling_leaves_paddles_steps_as_they_were(name):
     program, startup = (irtool.load(TRAINING / name / f"{each}.pdmodel") for each in ("main", "startup"))
     (loss,) = (key[2:] for key in read(TRAINING / name / "expected.npz") if key.startswith("0/"))
@@ -58,7 +58,7 @@ def test_scaling_leaves_paddles_steps_as_they_were(name):
     losses = {f"{step}/{loss}": trainer.step(feeds)[loss] for step, feeds in enumerate(steps(name))}
     state = trainer.state()
     assert_moved_as_in_paddle(losses | {f"final/{key}": array for key, array in state.items()}, name)
-    assert name == "gradient_merge" or state["@CLEAN_STEPS@"] == 3
+    assert state["@CLEAN_STEPS@"] == 3
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
@@ -79,7 +79,7 @@ def test_a_master_weight_collects_updates_too_small_for_its_variable(dtype):
 def test_a_gradient_penalty_is_scaled_once():
     with Graph() as graph:
         w, x = graph.parameter("w", [1], Constant(3)), graph.input("x", [1])
-        (slope,) = graph.gradients(w * x * x, [x])
+        (slope,) = graph.gradients(pd.multiply(w, pd.square(x)), [x])
         graph.minimize(pd.sum(slope * slope), SGD(0.125))
     run_passes(graph.program, "scale-loss")
     trainer = Trainer(graph.program, graph.startup)

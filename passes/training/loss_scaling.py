@@ -14,8 +14,6 @@ from ...ir.types import FLOATS, DType, TensorType
 from ..manager import register_pass
 from .gradients import seeds_of
 
-_SUMS = (pd.add, pd.add_n)
-
 
 @register_pass("scale-loss")
 def scale_loss(program: Program, *, initial: float = 32768.0, interval: int = 1000) -> None:
@@ -93,14 +91,21 @@ def _times(x: Value, factor: Value) -> Value:
     return pd.cast(pd.cast(x, dtype=wide) * pd.cast(factor, dtype=wide), dtype=x.dtype)
 
 
+def _terms(op: Op) -> list[Value]:
+    """The gradients that it adds up, which must all have one scale."""
+    terms = op.operands if op.definition in (pd.add, pd.add_n) else ()
+    if names := [name for name in op.arguments if name.startswith("out_grad")]:
+        terms = op[names[-1]]  # any before it belong to the backward op that this one reverses
+    return [term for term in dict.fromkeys(terms) if term is not None]
+
+
 def _scale_backward_ops(program: Program, scaled: set[Value], seeds: set[Value], marks: list[Op], scale: Value) -> None:
     """The ops that make `scaled` are linear in the seeds. Any other op, and a fetch, still sees the true gradient."""
     backward = {value.op for value in scaled - seeds if value.op} | set(marks)
     inside = backward | {inner for op in backward for region in op.regions for inner in region.walk()}
     for op in list(program.body):
-        terms = op.operands if op.definition in _SUMS else op.arguments.get("out_grad", ())
-        for term in dict.fromkeys(terms) if op in backward else ():
-            if term is not None and term not in scaled:
+        for term in _terms(op) if op in backward else ():
+            if term not in scaled:
                 with program.builder(before=op):
                     term.replace_with(_times(term, scale), but=term.users.keys() - {op})
     for value in [x for x in (*program.body.arguments, *(x for op in program.body for x in op.results)) if x in scaled]:
