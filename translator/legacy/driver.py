@@ -120,7 +120,8 @@ def _fetch(name: str, tensor: LodTensor, idle: set[Value]) -> dict[str, Value]:
 
 
 def fed_names(block: BlockDesc) -> list[str]:
-    return _interface(block, "feed") or _unwritten(block)
+    from_readers = [name for op in block.ops if op.type == "read" for name in op.outputs.get("Out", ())]
+    return (_interface(block, "feed") or _unwritten(block)) + from_readers
 
 
 def fetched_names(block: BlockDesc) -> list[str]:
