@@ -7,15 +7,17 @@ from pathlib import Path
 from ..ir import IrtoolError, Program, parse
 from ..ir.builtin import PARAMETER
 from ..ir.limits import check_tensor
+from ..ir.names import SEED
 from ..ir.program import Weights
 from ..ir.rebuild import changes_fixed_size
 from .declarations import AS_DECLARED, Feeding
+from .files.checkpoints import is_checkpoint, seed_in, variables_in
 from .files.disk import explaining_os_errors, read_limited, stamp_of
 from .files.foreign import foreign_kind
 from .files.npz import Npz, npz_content
 from .files.outputs import Content, is_stream
 from .files.suffixes import in_any_case, suffix_of
-from .files.weights import Params
+from .files.weights import Params, none_fit
 from .legacy.load import load_legacy
 
 _LOOKS_LIKE_IR = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s|#[^\n]*\n)*irtool\.ir\s")
@@ -86,12 +88,28 @@ def _read_ir(path: Path, data: bytes, params: Path | None) -> Program:
         if not _LOOKS_LIKE_IR.match(data) and (found_kind := foreign_kind(data)) not in (None, "plain text"):
             raise IrtoolError(f"this is not irtool's IR but {found_kind}", path) from None
         raise IrtoolError(str(error), path) from error
+    if params is not None and is_checkpoint(params):
+        _take_checkpoint(program, params)
+        program.sources = (path, *program.sources)
+        return program
     weights = params or weights_path(path)
     found = params is not None or os.path.isfile(weights)
     hint = f"it is not in {weights}" if found else f"{weights} is missing; name the weights with --params"
     program.weights = Weights(Npz(weights).loaders() if found else {}, hint)
     program.sources = (path, weights) if found else (path,)
     return program
+
+
+def _take_checkpoint(program: Program, path: Path) -> None:
+    types = {name: value.type for name, value in program.parameters.items()}
+    found = variables_in(path, types)
+    wanted = [name for name in types if name != SEED]
+    if wanted and found.keys().isdisjoint(wanted):
+        raise none_fit(wanted[0], path)
+    program.weights = Weights({name: load for name, (_, load) in found.items()}, f"it is not in {path}")
+    if SEED in types:
+        program.weights[SEED] = seed_in(path)
+    program.sources = tuple(dict.fromkeys([path, *(file for file, _ in found.values())]))
 
 
 def ir_files(program: Program, path: Path, comment: str = "") -> dict[Path, Content]:

@@ -19,11 +19,12 @@ from .ir.names import SEED, lod_levels_of
 from .ir.types import Array
 from .training import Sharding, Trainer, load_state
 from .training._batches import Batches
-from .training._checkpoints import Checkpoint, files_of_state, state_format, write_state
+from .training._checkpoints import files_of_state, state_format, write_state
 from .training._matching import listed, strangers, variables_of
 from .training._own_files import count_micro_batches, is_own, leave_out_foreign_inputs, own_fetches, own_path
 from .training._run import Output, Run, Stop
 from .training._startup import materialize, part_of
+from .translator.files.checkpoints import Checkpoint
 from .translator.files.outputs import check_outputs, is_stream
 from .translator.files.suffixes import output_format
 

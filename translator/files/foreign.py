@@ -5,13 +5,14 @@ import re
 HEAD_BYTES = 512
 EXPORT_ADVICE = "export an inference model with paddle.jit.save or paddle.static.save_inference_model"
 LITE = "a Paddle-Lite model; use the model that its `opt` tool was given"
+NPZ = "an .npz file of arrays, such as inputs or a training checkpoint"
 _KINDS = (
     (rb"version https://git-lfs", "a Git LFS pointer; fetch the real file with `git lfs pull`"),
     (rb".{257}ustar", "a tar archive; unpack it, or name it as MODEL with the suffix .tar"),
     (rb"\x1f\x8b", "a gzip archive; unpack it first"),
     (rb"BZh[1-9]|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!", "a compressed archive; unpack it first"),
     (rb"PK\x03\x04.{26}[ -~]*?\.pkl", "a PyTorch checkpoint"),
-    (rb"PK\x03\x04.{26}[^\0]*?\.npy", "an .npz file of arrays, such as inputs or a training checkpoint"),
+    (rb"PK\x03\x04.{26}[^\0]*?\.npy", NPZ),
     (rb"PK\x03\x04|PK\x05\x06", "a zip archive; unpack it first"),
     (rb"\x00\x05\x16\x07", "a macOS resource fork"),
     (rb"\x80[\x02-\x05]", "a Python pickle, such as a training checkpoint (.pdparams, .pdopt) or .pdiparams.info"),

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from ...ir.errors import IrtoolError
@@ -10,9 +10,9 @@ from ...ir.program import Weights
 from ...ir.types import Array, DType, TensorType
 from . import methods
 from .archives import stays_inside
+from .checkpoints import is_checkpoint, variables_in
 from .desc import VarDesc
 from .disk import OpenFile, read_limited
-from .pickles import is_pickle, read_pickle
 from .records import Buffer, Record, check_fit, every_record, fits, records_of
 from .suffixes import in_any_case
 
@@ -38,8 +38,8 @@ def index_weights(
     source = params or weights_file(model) or model.parent
     if source.is_dir():
         return _one_file_each(source, variables, is_named=params is not None)
-    if is_pickle(source):
-        return _pickled(source, variables)
+    if is_checkpoint(source):
+        return _from_checkpoint(source, variables)
     buffer = OpenFile(source) if source.is_file() else source.read_bytes()
     try:
         return records_of(source, buffer, _in_order(variables))
@@ -71,26 +71,31 @@ def _in_order(variables: Iterable[VarDesc]) -> list[VarDesc]:
     return sorted(variables, key=lambda variable: variable.name.encode())
 
 
-def _pickled(path: Path, variables: Sequence[VarDesc]) -> dict[str, Record]:
-    """These files name their arrays, so they may hold only some. The optimiser's are in a file of their own."""
-    records = {}
-    files = dict.fromkeys([in_any_case(path.with_suffix(".pdopt")), path])
-    for file in filter(os.path.isfile, files):
-        arrays = read_pickle(file)
-        for variable in (variable for variable in variables if variable.name in arrays):
-            array = arrays[variable.name]
-            if array.dtype.name not in (each.value for each in DType):
-                raise IrtoolError(
-                    f"'{variable.name}' is an array of {array.dtype}, which irtool does not support", file
-                )
-            type = TensorType(DType(array.dtype.name), array.shape)
-            check_fit(variable, type, file)
-            records[variable.name] = Record(file, type, array.view)
+def _from_checkpoint(path: Path, variables: Sequence[VarDesc]) -> dict[str, Record]:
+    """It names its arrays, so it may hold only some, and others too."""
+    by_name, records = {variable.name: variable for variable in variables}, {}
+    for name, (file, load) in variables_in(path, by_name).items():
+        array = load()
+        if array.dtype.name not in (each.value for each in DType):
+            raise IrtoolError(f"'{name}' is an array of {array.dtype}, which irtool does not support", file)
+        type = TensorType(DType(array.dtype.name), array.shape)
+        check_fit(by_name[name], type, file)
+        records[name] = Record(file, type, array.view)
     if variables and not records:
-        raise IrtoolError(
-            f"the weights do not fit the program: it has none of them, such as '{variables[0].name}'", path
-        )
+        raise none_fit(variables[0].name, path)
     return records
+
+
+def none_fit(example: str, path: Path) -> IrtoolError:
+    return IrtoolError(f"the weights do not fit the program: it has none of them, such as '{example}'", path)
+
+
+def weights_of(records: Mapping[str, Record], advice: str) -> Weights:
+    """`advice` is for a program for which no weights were found."""
+    files = " or ".join(dict.fromkeys(str(record.path) for record in records.values()))
+    return Weights(
+        {name: record.load for name, record in records.items()}, f"it is not in {files}" if files else advice
+    )
 
 
 def _one_file_each(folder: Path, variables: Sequence[VarDesc], is_named: bool) -> dict[str, Record]:

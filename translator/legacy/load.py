@@ -5,13 +5,13 @@ from pathlib import Path
 
 from ...ir.bulk import in_bulk
 from ...ir.errors import IrtoolError
-from ...ir.lazy import np
 from ...ir.names import SEED
-from ...ir.program import Program, Weights
+from ...ir.program import Program
 from ...ir.rebuild import OpenShapes
 from ..declarations import AS_DECLARED, Feeding, overridden
+from ..files.checkpoints import seed_in
 from ..files.desc import DENSE, BlockDesc, read_program, read_stored_variables, stored_variables
-from ..files.weights import Params, index_weights, usual_places
+from ..files.weights import Params, index_weights, usual_places, weights_of
 from .driver import check_supported, fed_names, translate
 from .nesting import check_nesting
 
@@ -34,9 +34,9 @@ def load_legacy(model: Path, data: bytes, params: Params, feeding: Feeding = AS_
         raise error.at(model) from error.__cause__
     looked_for = ", ".join(path.name for path in usual_places(model))
     hint = f"found none of {looked_for} or a file for each variable beside {model}; name the weights with --params"
-    program.weights = Weights({name: record.load for name, record in records.items()}, hint)
+    program.weights = weights_of(records, hint)
     if SEED in program.parameters:
-        program.weights[SEED] = np.zeros((), "int64")
+        program.weights[SEED] = seed_in(params if isinstance(params, Path) else None)
     program.sources = (model, *dict.fromkeys(record.path for record in records.values()))
     return program
 

@@ -14,12 +14,12 @@ from ...ir.core import Block, Location, Value
 from ...ir.errors import IrtoolError
 from ...ir.limits import MOST_NESTED_BLOCKS, MOST_NESTED_LOOPS, check_limit, check_tensor
 from ...ir.opdef import Builder, Family, SymbolSupply, current_builder
-from ...ir.program import Program, Weights
+from ...ir.program import Program
 from ...ir.sizes import symbol
 from ...ir.types import TensorType
 from ...ir.verifier import MALFORMED
 from ..files.desc import DENSE, VarDesc, dtype_code, dtype_of
-from ..files.weights import Params, index_weights
+from ..files.weights import Params, index_weights, weights_of
 from ..legacy.forms import form_of
 from ..legacy.regions import run_if, run_while, select
 from ..legacy.scope import Scope
@@ -50,7 +50,7 @@ def load_pir(model: Path, data: bytes, params: Params) -> Program:
     except IrtoolError as error:
         raise error.at(model) from error.__cause__
     hint = f"{model.with_suffix('.pdiparams')} is missing; name the weights with --params"
-    program.weights = Weights({name: record.load for name, record in records.items()}, hint)
+    program.weights = weights_of(records, hint)
     program.sources = (model, *dict.fromkeys(record.path for record in records.values()))
     return program
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from ..backends.ranks.meetings import agree
 from ..ir import IrtoolError
 from ..ir.types import Array
+from ..translator.files.checkpoints import Progress
 from ..translator.files.npz import Npz
-from ._checkpoints import Progress
 
 
 class Batches:

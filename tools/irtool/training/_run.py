@@ -15,8 +15,9 @@ from ..backends.runtime.collectives import world
 from ..ir import IrtoolError
 from ..ir.blame import describe
 from ..ir.types import Array
+from ..translator.files.checkpoints import FINAL
 from ._batches import Batches
-from ._checkpoints import FINAL, write_run
+from ._checkpoints import write_run
 from ._matching import listed
 from ._signals import deferred_signals
 from ._trainer import Trainer
