@@ -5,15 +5,16 @@ Their result types are declared rather than inferred, so each has a function her
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from . import prim, sizes
+from .arguments import checked, described
 from .core import Block, Value
 from .errors import IrtoolError
-from .opdef import Family, OpDef, current_builder
+from .opdef import Family, OpDef, as_tuple, current_builder
 from .sizes import Size
-from .types import DType, TensorType
+from .types import DType, TensorType, checked_type
 
 PARAMETER: OpDef[..., Any] = OpDef(
     "builtin.parameter", lambda name, *, trainable=None, l1=0.0, l2=0.0, placement="cpu": None, Family.BUILTIN
@@ -28,11 +29,13 @@ SCAN: OpDef[..., Any] = OpDef("builtin.scan", lambda carried, xs, *, reverse=Fal
 FUSION: OpDef[..., Any] = OpDef("builtin.fusion", lambda inputs, *, buffers=None, batch=None: None, Family.BUILTIN)
 
 
+@checked
 def parameter(name: str, type: TensorType) -> Value:
     """The array that the program's weights hold under `name`."""
-    return current_builder().add(PARAMETER, PARAMETER.bind([name], {}), [type]).result
+    return current_builder().add(PARAMETER, PARAMETER.bind([name], {}), [checked_type(type)]).result
 
 
+@checked
 def set_parameter(value: Value, name: str) -> None:
     """Store `value` under `name` once the run has succeeded. Until then `parameter` gives the old value."""
     current_builder().add(SET_PARAMETER, {"value": value, "name": name})
@@ -42,6 +45,7 @@ def yield_values(values: Sequence[Value]) -> None:
     current_builder().add(YIELD, {"values": tuple(values)})
 
 
+@checked
 def if_else(
     condition: Value, then: Callable[[], Sequence[Value]], otherwise: Callable[[], Sequence[Value]]
 ) -> tuple[Value, ...]:
@@ -56,6 +60,7 @@ def if_else(
     return builder.add(IF, {"condition": condition}, types, regions, builder.symbols.drawn[first:]).results
 
 
+@checked
 def while_loop(condition: Value, carried: Sequence[Value], body: Callable[..., Sequence[Value]]) -> tuple[Value, ...]:
     """While the condition holds, `body` maps the carried values to the next condition and the next values.
 
@@ -84,6 +89,7 @@ def while_loop(condition: Value, carried: Sequence[Value], body: Callable[..., S
         types = joined
 
 
+@checked
 def scan(
     carried: Sequence[Value], xs: Sequence[Value], body: Callable[..., Sequence[Value]], *, reverse: bool = False
 ) -> tuple[Value, ...]:
@@ -99,7 +105,7 @@ def scan(
         prim.require_equal(length, x.shape[0], f"cannot scan {xs[0].type} and {x.type} together")
 
     def step(*arguments: Value) -> list[Value]:
-        results = body(*arguments)
+        results = _values_from(body, arguments)
         if len(results) < len(carried):
             raise IrtoolError("the body of a scan must yield each carried value")
         return [*map(prim.conform, results, (value.type for value in carried)), *results[len(carried) :]]
@@ -123,11 +129,19 @@ def _region(types: Sequence[TensorType], body: Callable[..., Sequence[Value]]) -
     block = Block(map(Value, types))
     try:
         with current_builder().nested(block):
-            yield_values(body(*block.arguments))
+            yield_values(_values_from(body, block.arguments))
     except Exception:
         _discard(block)
         raise
     return block
+
+
+def _values_from(body: Callable[..., Sequence[Value]], arguments: Sequence[Value]) -> tuple[Value, ...]:
+    returned = body(*arguments)
+    values = tuple(returned) if isinstance(returned, Iterable) else as_tuple(returned)
+    if not all(isinstance(each, Value) for each in values):
+        raise IrtoolError(f"the function of a branch or a loop must return a list of values, not {described(returned)}")
+    return values
 
 
 def _discard(block: Block) -> None:

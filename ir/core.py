@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import attrs
 
+from .arguments import checked
 from .errors import IrtoolError
 from .sizes import Expr, Shape, Size
 from .types import DType, Scalar, TensorType
@@ -81,7 +82,8 @@ class Value:
         """The op that defines this value, if it is one of `definitions`."""
         return self.op if self.op is not None and self.op.definition in definitions else None
 
-    def replace_with(self, other: Value, *, but: Container[Op] = ()) -> None:
+    @checked
+    def replace_with(self, other: Value, *, but: Collection[Op] = ()) -> None:
         """Make every user read `other` instead, except those in `but`."""
         for user in [user for user in self.users if user not in but]:
             user.set_arguments(map_arguments(user.arguments, lambda leaf: other if leaf is self else leaf))
@@ -136,7 +138,10 @@ class Op:
         return f"<{self.name}>"
 
     def __getitem__(self, argument: str) -> Any:
-        return self.arguments[argument]
+        try:
+            return self.arguments[argument]
+        except (KeyError, TypeError):
+            raise IrtoolError(f"{self.name} has no argument {argument!r}; it has {', '.join(self.arguments)}") from None
 
     @property
     def name(self) -> str:
@@ -159,6 +164,8 @@ class Op:
         return is_own or any(op.has_effect for region in self.regions for op in region)
 
     def set_arguments(self, arguments: dict[str, Any]) -> None:
+        if not isinstance(arguments, dict):
+            raise IrtoolError('an op takes a dict of all its arguments, as in op.arguments | {"x": value}')
         for operand in self.operands:
             operand.users.pop(self, None)
         self.arguments = arguments

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from . import prim
+from .arguments import checked
 from .blame import blaming
 from .core import OPS, Block, Op, Value, map_arguments, map_leaves
 from .derivatives import derivative
@@ -23,15 +24,18 @@ R = TypeVar("R")
 PREFIX = "custom."
 
 
+@checked
 def register_op(body: Callable[P, R]) -> OpDef[P, R]:
     """Define an op by a function that builds its results from other ops. Its types and its gradient follow."""
     definition: OpDef[P, R] = _define(body, Family.COMPOSITE, Value)
     return definition
 
 
+@checked
 def register_host_op(kernel: Callable[..., Any]) -> Callable[[Callable[P, Any]], OpDef[P, Any]]:
     """Define an op that `kernel` computes on NumPy arrays. The decorated function gives the types of its results."""
 
+    @checked
     def register(types: Callable[P, Any]) -> OpDef[P, Any]:
         definition: OpDef[P, Any] = _define(types, Family.OPAQUE, TensorType)
         KERNELS[definition] = functools.partial(_run_checked, definition, kernel)

@@ -1,5 +1,8 @@
 """How expected failures are reported."""
 
+# What a type rule raises on an argument of the wrong kind, such as a string for an axis.
+MALFORMED = (TypeError, AttributeError, ValueError, IndexError, KeyError, ArithmeticError)
+
 
 def printable(text: str) -> str:
     """Control characters are spelled out, so that a name can neither start a line nor drive a terminal."""

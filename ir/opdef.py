@@ -12,18 +12,21 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any, Generic, ParamSpec, Self, TypeVar
 
+from .arguments import fitted_argument
 from .contents import track_contents
 from .core import OPS, Block, Contents, Location, Op, Value, arguments_key, frozen, map_arguments
-from .errors import IrtoolError
+from .errors import MALFORMED, IrtoolError
 from .hooks import ask_for
 from .sizes import Expr, Kind, numbered
-from .types import TensorType
+from .types import DType, TensorType
 
 P = ParamSpec("P")
 R = TypeVar("R")
 Kernel = Callable[..., Any]
 Claim = Callable[["OpDef[..., Any]", dict[str, Any]], Any]
 Inferred = tuple[TensorType, Contents | None]
+_ARRAYS = ("ndarray", "Tensor")
+_DTYPE_OR_NONE = DType | None
 
 
 class Family(enum.Enum):
@@ -68,8 +71,28 @@ class OpDef(Generic[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         builder, arguments = current_builder(), self.bind(args, kwargs)
-        result: R = builder.apply(self, map_arguments(arguments, builder.adopt) if builder.adopt else arguments)
+        if builder.adopt:
+            arguments = map_arguments(arguments, builder.adopt)
+        # A dtype's name and an array are slips that may raise nothing, and spoil the program instead.
+        if "dtype" in arguments and not isinstance(arguments["dtype"], _DTYPE_OR_NONE):
+            arguments["dtype"] = self._fitted("dtype", arguments["dtype"])
+        for name, given in () if builder.inline else arguments.items():
+            if type(given).__name__ in _ARRAYS:
+                arguments[name] = self._fitted(name, given)
+        try:
+            result: R = builder.apply(self, arguments)
+        except MALFORMED:
+            # Ops are built too often to check each beforehand. One within another's body leaves this to that other.
+            if builder.inline:
+                raise
+            fitted = {name: self._fitted(name, given) for name, given in arguments.items()}
+            if arguments_key(fitted, id) == arguments_key(arguments, id):
+                raise
+            result = builder.apply(self, fitted)
         return result
+
+    def _fitted(self, name: str, given: Any) -> Any:
+        return fitted_argument(self.__wrapped__, name, given, self.name)
 
     def bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         given = dict(zip(self.positional, args))

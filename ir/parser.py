@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from . import sizes
+from .arguments import checked
 from .autodiff import find_definition
 from .bulk import in_bulk
 from .core import Block, Location, Op, Value
@@ -35,6 +36,7 @@ _WORDS: dict[str, Any] = {"none": None, "true": True, "false": False, **DType.__
 
 
 @in_bulk()
+@checked
 def parse(text: str) -> Program:
     """Read and verify a program. It has no weights until they are given to it."""
     parser = _Parser(text.removeprefix("\ufeff"))

@@ -9,10 +9,12 @@ from typing import Any
 
 import attrs
 
+from .arguments import checked
 from .builtin import PARAMETER, SET_PARAMETER, yield_values
 from .core import Block, Op, Value
 from .errors import IrtoolError, printable
 from .flat import FlatBlock, flatten, unflatten
+from .lazy import np
 from .opdef import Builder, SymbolSupply
 from .printer import print_program
 from .types import Array, TensorType, checked_type, format_shape
@@ -43,12 +45,14 @@ class Weights:
         if name not in self._loaders:
             raise IrtoolError(f"the weight '{name}' has no value" + (f": {self.hint}" if self.hint else ""))
 
+    @checked
     def __getitem__(self, name: str) -> Array:
         self.require(name)
         return self._loaders[name]()
 
+    @checked
     def __setitem__(self, name: str, array: Array) -> None:
-        self.provide(name, lambda: array)
+        self.provide(name, lambda: np.asarray(array))
 
     def provide(self, name: str, load: Callable[[], Array], write: Callable[[Array], None] | None = None) -> None:
         self._loaders[name] = load
@@ -56,7 +60,9 @@ class Weights:
         self.on_gpu.pop(name, None)
         self.shared.update({name: write} if write else {})
 
+    @checked
     def __delitem__(self, name: str) -> None:
+        self.require(name)
         del self._loaders[name]
 
     def checked(self, name: str, type: TensorType) -> Array:
@@ -110,6 +116,7 @@ class Program:
     sources: tuple[Path, ...] = ()
 
     @classmethod
+    @checked
     def build(cls, inputs: Mapping[str, TensorType], body: Callable[..., Mapping[str, Value]]) -> Program:
         """Call `body` with one value for each input, and make a program of the ops that it builds."""
         block, symbols = Block(Value(checked_type(type), name=name) for name, type in inputs.items()), SymbolSupply()
@@ -161,6 +168,7 @@ class Program:
         named = {value.name: value for op in self.body for value in op.results if value.name is not None}
         return self.inputs | named | self.updates | self.outputs
 
+    @checked
     def variable(self, name: str) -> Value:
         import difflib
 
@@ -170,10 +178,12 @@ class Program:
             raise IrtoolError(f"the program computes no variable '{name}'{hint}")
         return variables[name]
 
+    @checked
     def set_outputs(self, outputs: Mapping[str, Value]) -> None:
         self.output_names = tuple(outputs)
         self.body.terminator.set_arguments({"values": tuple(outputs.values())})
 
+    @checked
     def builder(self, before: Op | None = None, *, after: Op | None = None) -> Builder:
         """A context in which new ops go next to an op and take its location; by default at the end of the program."""
         op = after or before or self.body.terminator

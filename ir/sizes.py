@@ -16,6 +16,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
+from .errors import IrtoolError
+
 Interval: TypeAlias = tuple[float, float]
 
 
@@ -147,6 +149,8 @@ def symbol(name: str, extent: Size | None = None) -> Expr:
     """A size of an input. Any name will do. With an `extent` it is instead a loop index in `range(extent)`."""
     if extent is not None:
         return from_atom(Symbol(name, Kind.INDEX, extent))
+    if not isinstance(name, str):
+        raise IrtoolError(f'a symbol needs a name, as in symbol("n"), not {name!r}')
     is_plain = _WORD.fullmatch(name) and not _MEANS_SOMETHING_ELSE.fullmatch(name)
     return spelled(name if is_plain else f"symbol({json.dumps(name)})")
 

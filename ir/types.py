@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import enum
 import math
+import numbers
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import attrs
@@ -76,6 +77,15 @@ class DType(enum.Enum):
         return (int(scalar) - low) % (high - low + 1) + low
 
 
+def as_dtype(given: Any) -> DType:
+    """A `DType`, either of its names, or the dtype of NumPy or torch."""
+    name = given.__name__ if isinstance(given, type) else str(given).removeprefix("torch.")
+    for each in DType:
+        if name in (each.name, each.value):
+            return each
+    raise IrtoolError(f"there is no dtype {name[:40]!r}; choose from {', '.join(each.value for each in DType)}")
+
+
 def _nearest_bfloat16(single: Scalar) -> float:
     """A float32 rounded to its upper 16 bits, with ties to even."""
     (bits,) = struct.unpack("<I", struct.pack("<f", single))
@@ -107,6 +117,14 @@ class TensorType:
     dtype: DType
     shape: Shape
 
+    def __attrs_post_init__(self) -> None:
+        if type(self.dtype) is not DType:
+            object.__setattr__(self, "dtype", as_dtype(self.dtype))
+        if type(self.shape) is not tuple:
+            if not isinstance(self.shape, Iterable):
+                raise IrtoolError(f"a shape is a tuple of sizes, such as (2, 3), not {self.shape!r}")
+            object.__setattr__(self, "shape", tuple(self.shape))
+
     def __repr__(self) -> str:
         return f"{self.dtype}{format_shape(self.shape)}"
 
@@ -124,10 +142,10 @@ class TensorType:
 
 
 def checked_type(type: TensorType) -> TensorType:
-    """A type that a user wrote, with its shape as a tuple. `TensorType` is made too often to check for itself."""
-    if not isinstance(type, TensorType) or not isinstance(type.dtype, DType):
+    """A type that a user wrote, with plain sizes. `TensorType` is made too often to check each of its own."""
+    if not isinstance(type, TensorType):
         raise IrtoolError(f"expected a type such as TensorType(DType.f32, (2, 3)), not {type!r}")
-    if wrong := [size for size in type.shape if not isinstance(size, Expr) and not hasattr(size, "__index__")]:
+    if wrong := [size for size in type.shape if not isinstance(size, Expr | numbers.Integral)]:
         raise IrtoolError(f"a size is an int or comes from symbol(name), and {wrong[0]!r} is neither")
     return TensorType(type.dtype, tuple(size if isinstance(size, Expr) else int(size) for size in type.shape))
 

@@ -5,23 +5,24 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from . import sizes
+from .arguments import checked
 from .builtin import FUSION, IF, PARAMETER, SCAN, SET_PARAMETER, WHILE, YIELD, check_condition
 from .bulk import in_bulk
 from .core import Block, Contents, Op, Value, leaves
+from .errors import MALFORMED as MALFORMED
 from .errors import IrtoolError
 from .opdef import Builder, Family, SymbolSupply, detached, infer
 from .program import Program
 from .sizes import Expr, Size
 from .types import TensorType
 
-# What a type rule raises on an argument of the wrong kind, such as a string for an axis.
-MALFORMED = (TypeError, AttributeError, ValueError, IndexError, KeyError, ArithmeticError)
 _FUSIBLE = frozenset(Family) - {Family.COMPOSITE, Family.COLLECTIVE, Family.OPAQUE, Family.SIZES, Family.BUILTIN}
 _REGIONS = {IF: 2, WHILE: 1, SCAN: 1, FUSION: 1}
 _UNUSED_SYMBOLS = 10**9
 
 
 @in_bulk()
+@checked
 def verify(program: Program) -> None:
     """Raise `IrtoolError` at the first thing that is wrong with `program`."""
     inputs = program.body.arguments

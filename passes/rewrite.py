@@ -7,6 +7,7 @@ from typing import Any
 
 import attrs
 
+from ..ir.arguments import checked
 from ..ir.blame import blaming
 from ..ir.builtin import FUSION
 from ..ir.core import Block, Op, Value
@@ -36,6 +37,7 @@ def pattern(*definitions: OpDef[..., Any]) -> Callable[[Callable[..., Replacemen
     if not definitions or not all(isinstance(each, OpDef) for each in definitions):
         raise IrtoolError("name the ops that a pattern applies to, as in @pattern(pd.relu)")
 
+    @checked
     def make(function: Callable[..., Replacement]) -> Pattern:
         for each in definitions:
             try:
@@ -53,6 +55,7 @@ def op_pattern(*definitions: OpDef[..., Any]) -> Callable[[Callable[[Op], Replac
     return lambda function: Pattern(function.__name__, definitions, function, function)
 
 
+@checked
 def rewrite(program: Program, patterns: Iterable[Pattern]) -> int:
     """Apply patterns until none matches, and return how many times one did."""
     table = collections.defaultdict(list)

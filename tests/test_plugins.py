@@ -242,7 +242,7 @@ def forgetful(x):
         (lambda: register_gradient(pd.relu, x=print), "only a custom op"),
         (lambda: register_gradient(register_op(forgetful), y=print), "no argument 'y'"),
         (lambda: Program.build({"x": TensorType(DType.f32, ["n"])}, dict), "'n' is neither"),
-        (lambda: Program.build({"x": TensorType("float32", [2])}, dict), "expected a type"),
+        (lambda: Program.build({"x": (2,)}, dict), "write one as TensorType"),
         (lambda: Program.build({"x": TensorType(DType.f32, [2])}, pd.relu), "must return a dict"),
         (lambda: irtool.register_rule(forgetful), "name the op types"),
         (lambda: register_pass(forgetful), "needs a name"),

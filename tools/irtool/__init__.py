@@ -4,6 +4,7 @@ The public API is what `__all__` lists here, and in `irtool.ir`, `.passes`, `.tr
 """
 
 import gc
+import importlib
 from typing import TYPE_CHECKING, Any
 
 _was_collecting = gc.isenabled()
@@ -58,4 +59,6 @@ def __getattr__(name: str) -> Any:
         from .backends.runtime.gpu.tensor import DeviceTensor
 
         return DeviceTensor
+    if name in ("inference", "passes", "testing", "torch", "training"):  # each takes time to import
+        return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module 'irtool' has no attribute '{name}'")

@@ -74,7 +74,7 @@ def _has_triton() -> bool:
 def _compile_again(reason: str, path: Path) -> None:
     if not _has_triton():
         raise IrtoolError(f"{reason}; compile it again, or install triton", path)
-    warnings.warn(f"{path}: {reason}, so it is compiled again at each start", IrtoolWarning, stacklevel=4)
+    warnings.warn(f"{path}: {reason}, so it is compiled again at each start", IrtoolWarning, stacklevel=5)
 
 
 def _target_for(folder: CompiledFolder, gpu: Gpu) -> dict[str, Any] | None:

@@ -10,7 +10,10 @@ import attrs
 
 from .._api import PathLike
 from ..ir import IrtoolError
+from ..ir.arguments import checked
 from ._enums import PrecisionType
+
+Buffer = bytes | bytearray | memoryview | str
 
 
 @attrs.frozen
@@ -84,6 +87,7 @@ class Config:
 
     # The model
 
+    @checked
     def set_model(self, model: PathLike, params: PathLike | None = None, /) -> None:
         model = os.fspath(model)
         if params is None:
@@ -98,15 +102,16 @@ class Config:
             self._settings, model_dir=model_dir, prog_file=prog_file, params_file=params_file, buffers=None
         )
 
+    @checked
     def set_prog_file(self, path: PathLike, /) -> None:
         self._settings = attrs.evolve(self._settings, prog_file=os.fspath(path))
 
+    @checked
     def set_params_file(self, path: PathLike, /) -> None:
         self._settings = attrs.evolve(self._settings, params_file=os.fspath(path))
 
-    def set_model_buffer(
-        self, program: bytes | str, program_size: int, params: bytes | str, params_size: int, /
-    ) -> None:
+    @checked
+    def set_model_buffer(self, program: Buffer, program_size: int, params: Buffer, params_size: int, /) -> None:
         """Take the contents of the two files. They are never written to a disk."""
         self._set_place()
         buffers = _first_bytes(program, program_size), _first_bytes(params, params_size)
@@ -126,6 +131,7 @@ class Config:
 
     # Settings that take effect
 
+    @checked
     def enable_use_gpu(
         self, memory_pool_init_size_mb: int, device_id: int = 0, precision_mode: PrecisionType = PrecisionType.Float32
     ) -> None:
@@ -137,6 +143,7 @@ class Config:
     def disable_gpu(self) -> None:
         self._settings = attrs.evolve(self._settings, use_gpu=False)
 
+    @checked
     def enable_tensorrt_engine(
         self,
         workspace_size: int = 1 << 30,
@@ -151,9 +158,11 @@ class Config:
         self._switches["tensorrt"] = True
         self._settings = attrs.evolve(self._settings, tensorrt_precision=precision_mode)
 
+    @checked
     def exp_disable_mixed_precision_ops(self, op_types: Iterable[str], /) -> None:
         self._settings = attrs.evolve(self._settings, float32_ops=frozenset(op_types))
 
+    @checked
     def set_cpu_math_library_num_threads(self, count: int, /) -> None:
         """As in Paddle, a count below 1 means 1."""
         self._settings = attrs.evolve(self._settings, threads=max(count, 1))
@@ -227,7 +236,7 @@ class Config:
             raise IrtoolError("irtool keeps a model's inputs and outputs in their own dtypes, at every precision")
 
 
-def _first_bytes(buffer: bytes | str, size: int) -> bytes:
+def _first_bytes(buffer: Buffer, size: int) -> bytes:
     data = buffer.encode() if isinstance(buffer, str) else bytes(buffer)
     if not 0 <= size <= len(data):
         raise IrtoolError(f"set_model_buffer was given the size {size} for a buffer of {len(data)} bytes")

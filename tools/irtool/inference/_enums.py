@@ -3,6 +3,7 @@
 import enum
 
 from ..ir import DType
+from ..ir.arguments import checked
 
 
 class PrecisionType(enum.IntEnum):
@@ -34,5 +35,6 @@ class DataType(enum.IntEnum):
     BFLOAT16 = 8
 
 
+@checked
 def get_num_bytes_of_data_type(dtype: DataType) -> int:
     return DType(dtype.name.lower()).itemsize

@@ -9,6 +9,7 @@ from typing import NoReturn, overload
 import numpy as np
 
 from ..ir import IrtoolError
+from ..ir.arguments import checked
 from ..ir.errors import printable
 from ..ir.names import lod_levels_of
 from ..ir.types import Array
@@ -23,6 +24,7 @@ from ._tensors import HostTensor, Tensor
 class Predictor:
     """Make one with `create_predictor`. It serves one thread at a time, so give each other thread a `clone`."""
 
+    @checked
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._inputs = {name: Tensor(name) for name in engine.input_names}
@@ -39,9 +41,11 @@ class Predictor:
     def get_output_names(self) -> list[str]:
         return list(self._outputs)
 
+    @checked
     def get_input_handle(self, name: str, /) -> Tensor:
         return _handle(self._inputs, name, "input")
 
+    @checked
     def get_output_handle(self, name: str, /) -> Tensor:
         return _handle(self._outputs, name, "output")
 
@@ -81,6 +85,9 @@ class Predictor:
         """A predictor with handles of its own, on the same weights."""
         return Predictor(self._engine)
 
+    def __reduce__(self) -> NoReturn:
+        raise IrtoolError("a predictor cannot be pickled or copied; use clone(), or in another process a Config")
+
     def try_shrink_memory(self) -> int:
         """A hint. It gives the number of bytes that it freed, which is 0."""
         return 0
@@ -100,6 +107,7 @@ def _handle(handles: Mapping[str, Tensor], name: str, kind: str) -> Tensor:
     return handles[name]
 
 
+@checked
 def create_predictor(config: Config, /) -> Predictor:
     """Read and build the model. Unless `disable_glog_info` was called, a line on standard error says where it runs."""
     source = Source(config._settings)
@@ -112,12 +120,14 @@ def create_predictor(config: Config, /) -> Predictor:
 class PredictorPool:
     """A predictor and its clones, `size` in all."""
 
+    @checked
     def __init__(self, config: Config, size: int, /) -> None:
         if size < 1:
             raise IrtoolError(f"a pool has at least one predictor, not {size}")
         first = create_predictor(config)
         self._predictors = [first, *(first.clone() for _ in range(size - 1))]
 
+    @checked
     def retrieve(self, index: int, /) -> Predictor:
         if not 0 <= index < len(self._predictors):
             raise IrtoolError(f"the pool has {len(self._predictors)} predictors, and none is number {index}")

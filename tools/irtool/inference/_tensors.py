@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..ir import IrtoolError
+from ..ir.arguments import checked
 from ..ir.types import Array
 from ._enums import DataType
 
@@ -22,6 +23,7 @@ class Tensor:
         self._shape = [0]
         self._lod: list[list[int]] = []
 
+    @checked
     def reshape(self, shape: Sequence[int], /) -> None:
         """The elements stay if there are as many as before. `copy_from_cpu` needs no such call."""
         self._shape = [int(size) for size in shape]
@@ -54,6 +56,7 @@ class Tensor:
             raise IrtoolError(f"'{self._name}' is {name}, for which Paddle has no DataType")
         return DataType[name.upper()]
 
+    @checked
     def set_lod(self, lod: Sequence[Sequence[int]], /) -> None:
         """Offsets, from the outermost level to that of the rows. They stay until they are set again."""
         self._lod = [[int(offset) for offset in level] for level in lod]

@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis.strategies import SearchStrategy
 
 from ..ir import IrtoolError, Program, parse
+from ..ir.arguments import checked
 from ..ir.arrays import is_float, widened
 from ..ir.rebuild import pin
 from ..ir.types import Array
@@ -18,6 +19,7 @@ from ._programs import Case, programs
 _TOLERANCES = {"bfloat16": 1.6e-1, "float16": 2e-2, "float32": 1e-4, "float64": 1e-9}
 
 
+@checked
 def assert_same(actual: Mapping[str, Array], expected: Mapping[str, Array]) -> None:
     """The same names, dtypes and shapes; equal integers; and floats that differ only by rounding."""
     np.testing.assert_equal(list(actual), list(expected))
@@ -33,6 +35,7 @@ def assert_same(actual: Mapping[str, Array], expected: Mapping[str, Array]) -> N
             np.testing.assert_array_equal(got, wanted, err_msg=name)
 
 
+@checked
 def check_pass(
     passes: str | Pass | Sequence[str | Pass], cases: SearchStrategy[Case] | None = None, *, examples: int | None = None
 ) -> None:

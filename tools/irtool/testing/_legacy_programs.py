@@ -9,6 +9,7 @@ import attrs
 import numpy as np
 from hypothesis import strategies as st
 
+from ..ir.arguments import checked
 from ..ir.types import Array
 from ..translator.files.desc import ARRAY, DENSE
 from . import _reading
@@ -80,6 +81,7 @@ def _write(program: LegacyProgram, steps: Sequence[Step]) -> None:
 
 
 @st.composite
+@checked
 def legacy_programs(draw: st.DrawFn, *, most_ops: int = 8, training: bool = False) -> LegacyCase:
     """Programs with dynamic and empty sizes, broadcasting, in-place writes, loops, branches and tensor arrays.
 

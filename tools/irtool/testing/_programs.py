@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from ..backends.numpy.executor import NumpyExecutor
 from ..ir import DType, Program, TensorType, Value, if_else, parameter, pd, prim, scan, sizes, symbol, while_loop
+from ..ir.arguments import checked
 from ..ir.builtin import set_parameter
 from ..ir.rebuild import bind_inputs, rebuild
 from ..ir.sizes import Size
@@ -57,6 +58,7 @@ class Case:
 
 
 @st.composite
+@checked
 def programs(
     draw: st.DrawFn,
     *,

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from .._api import PathLike
 from ..backends.runtime.dlpack import on_host
+from ..ir.arguments import checked
 from ..ir.types import Array
 from ..translator.files.checkpoints import Checkpoint, Progress, comment_of_run, comment_of_state
 from ..translator.files.disk import explaining_os_errors
@@ -17,6 +18,7 @@ from ._paddle_shards import PLACEMENTS, files_of_shards, merged_shards
 Arrays = Iterable[tuple[str, Array]]
 
 
+@checked
 def load_state(*paths: PathLike) -> dict[str, Array]:
     """Variables by name, from .npz, .pdparams and .pdopt files. A later file outranks an earlier one.
 
@@ -37,6 +39,7 @@ def files_of_state(paths: Iterable[Path]) -> list[Path]:
     return [file for path in paths for file in (files_of_shards(path) if suffix_of(path) == PLACEMENTS else [path])]
 
 
+@checked
 def save_state(state: Mapping[str, Array], path: PathLike) -> None:
     """Write a checkpoint, whole or not at all. A `.pdparams` or `.pdopt` is written as Paddle writes one."""
     write_state(((name, on_host(array)) for name, array in state.items()), state, Path(path), ())
