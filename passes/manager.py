@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, TextIO, TypeVar
 
+from ..ir.arguments import checked
 from ..ir.bulk import in_bulk
 from ..ir.errors import IrtoolError
 from ..ir.hooks import ask_for
@@ -46,6 +47,7 @@ def register_pass(name: str) -> Callable[[F], F]:
     return register
 
 
+@checked
 def run_passes(
     program: Program,
     passes: str | Pass | Sequence[str | Pass],
