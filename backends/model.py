@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from ..ir.arguments import described
 from ..ir.arrays import bits_as_bfloat16
 from ..ir.core import Op
 from ..ir.errors import IrtoolError, UnmetRequirement
-from ..ir.names import divided_variable
+from ..ir.names import divided_variable, gradient_of
 from ..ir.program import Program
 from ..ir.rebuild import check_declared, pin, rebuild, types_of
 from ..ir.types import Array, DType, TensorType, bind_shapes
-from .base import Runner, check_requirement
+from .base import Runner, Store, check_requirement
 from .offsets import check_offsets, check_unused_offsets, undivided_inputs
 from .runtime.dlpack import on_host
 
@@ -28,8 +29,12 @@ class Model:
     one model take turns. `device` says where it runs. Make one with `irtool.build` or `irtool.load_compiled`.
     """
 
-    def __init__(self, program: Program, prepare: Callable[[Program], Runner], device: str) -> None:
-        general = prepare(rebuild(program))
+    _remaking: tuple[Callable[[Program], "Model"], Store] | None = None
+
+    def __init__(self, program: Program, prepare: Callable[[Program], Runner] | None = None, device: str = "") -> None:
+        if not callable(prepare):
+            raise IrtoolError("a Model is made by irtool.build(program), or by irtool.load_compiled(folder)")
+        self._program, general = program, prepare(rebuild(program))
         self._start(types_of(program), program.output_names, general, lambda shapes: prepare(pin(program, shapes)))
         self._undivided: Callable[[], set[str]] = undivided_inputs(program).copy
         self.device = device
@@ -39,6 +44,24 @@ class Model:
     ) -> None:
         self._inputs, self._outputs, self._general = inputs, outputs, general
         self._pinned = functools.lru_cache(_PINNED_KEPT)(lambda shapes: pinned(dict(shapes)))
+
+    def _remake_with(self, build: Callable[[Program], "Model"], store: Store) -> None:
+        """`build` makes such a model again, and `store` has the variables that this one changes."""
+        self._remaking = build, store
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is built anew, from the program and its variables as they are now."""
+        if self._remaking is None:
+            raise IrtoolError(
+                "a model from a compiled folder cannot be pickled or copied; hand on the folder's path, "
+                "and call irtool.load_compiled where the model is needed"
+            )
+        (build, store), program = self._remaking, self._program.copy()
+        with self._general.turn(None):
+            changing = {name: np.array(store[name]) for name in program.parameters if name in store}
+        for name, array in changing.items():
+            program.weights[name] = array
+        return build, (program,)
 
     def __call__(
         self, inputs: Mapping[str, Any], *, on_device: bool = False, stream: int | None = None
@@ -99,9 +122,15 @@ def _checked(
     adopt: Callable[[Any, bool], Any],
     undivided: Callable[[], set[str]],
 ) -> dict[str, Any]:
+    if not isinstance(inputs, Mapping) or not all(isinstance(name, str) for name in inputs):
+        example = ", ".join(f"{name!r}: ..." for name in wanted)
+        raise IrtoolError(f"a model takes a dict of its inputs, as in model({{{example}}}), not {described(inputs)}")
     unused = [name for name in inputs if name not in wanted]
     if unknown := [name for name in unused if divided_variable(name)[0] not in wanted]:
-        raise IrtoolError(f"the program has no input '{unknown[0]}'; its inputs are {', '.join(wanted) or 'none'}")
+        message = f"the program has no input '{unknown[0]}'; its inputs are {', '.join(wanted) or 'none'}"
+        if variable := gradient_of(unknown[0]):
+            message += f"; to feed that gradient, use irtool.load(..., seed_gradients=[{variable!r}])"
+        raise IrtoolError(message)
     check_unused_offsets(unused, wanted, undivided)
     if missing := [name for name in wanted if name not in inputs]:
         raise IrtoolError(f"no value was given for the input {', '.join(f'{n} ({wanted[n]})' for n in missing)}")

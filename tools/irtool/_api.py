@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from ._fetching import select_outputs
+from ._fetching import select_outputs, take_seed_gradients
 from ._opening import read_located
 from ._plugins import load_installed
 from ._saving import MODEL_FORMATS, Spelling, model_files
 from .backends.triton.options import Options
 from .ir import IrtoolError, Program
+from .ir.arguments import checked
+from .ir.names import gradient_name
 from .ir.rebuild import checked_shapes, pin
 from .translator.declarations import Feeding
 from .translator.files.disk import explaining_os_errors
@@ -26,6 +29,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 Shapes: TypeAlias = Mapping[str, Sequence[int | None]]
 
 
+@checked
 def load(
     model: PathLike,
     *,
@@ -34,10 +38,13 @@ def load(
     lod_levels: Mapping[str, int] | None = None,
     micro_batches: int = 1,
     shapes: Shapes | None = None,
+    seed_gradients: Sequence[str] = (),
 ) -> Program:
     """Read a legacy model or a Paddle 3 `.json` (its file, prefix, folder or archive), or an `.ir` file.
 
-    `params` names the weights if they are not beside it. `fetch` names variables to output instead of its own.
+    `params` names the weights, or a checkpoint, to use in place of those beside it.
+    `fetch` names variables to output instead of its own.
+    `seed_gradients` names variables whose gradients `v@GRAD` become inputs, from which those in `fetch` start.
     `lod_levels` gives inputs of a legacy model more levels of offsets than it declares.
     A stage of Fleet's pipeline divides the rows of its inputs into `micro_batches`.
     `shapes` gives inputs these shapes, whatever a Paddle file declares. `None` in one stands for any size.
@@ -46,11 +53,13 @@ def load(
     shapes = checked_shapes(shapes or {})
     feeding = Feeding(lod_levels or {}, micro_batches, shapes)
     program = read_located(Path(model), None if params is None else Path(params), feeding)
+    take_seed_gradients(program, [name.removesuffix(gradient_name("")) for name in seed_gradients], fetch)
     if fetch:
-        select_outputs(program, [fetch] if isinstance(fetch, str) else fetch)
+        select_outputs(program, fetch)
     return pin(program, shapes) if shapes else program
 
 
+@checked
 def save(program: Program, path: PathLike, *, json_version: int | None = None, plain_ops: bool = False) -> None:
     """Write an `.onnx`, or a `.json` for Paddle 3 or a `.pdmodel` for Paddle 2.6 with a `.pdiparams` beside it.
 
@@ -63,6 +72,7 @@ def save(program: Program, path: PathLike, *, json_version: int | None = None, p
     write_files(model_files(program, Path(path), format, Spelling(json_version, plain_ops)), program.sources)
 
 
+@checked
 def build(
     program: Program,
     backend: str = "numpy",
@@ -91,9 +101,16 @@ def build(
     options = Options(precision, keep_fp32, without)
     with explaining_os_errors():
         chosen = backend_named(backend, options, device, None if kernels is None else Path(kernels), autotune, threads)
-    return build_model(runnable(program, shapes), chosen)
+    model = build_model(runnable(program, shapes), chosen)
+    again = functools.partial(
+        build, backend=backend, precision=precision, kernels=kernels and os.path.abspath(kernels), autotune=autotune,
+        device=device, keep_fp32=keep_fp32, without=without, threads=threads,
+    )  # fmt: skip
+    model._remake_with(again, chosen.store)
+    return model
 
 
+@checked
 def triton_source(
     program: Program,
     *,
@@ -109,6 +126,7 @@ def triton_source(
     return Scheduled.of(runnable(program, shapes), H100, Options(precision, keep_fp32, without)).source
 
 
+@checked
 def compile(
     program: Program,
     folder: PathLike,
@@ -134,6 +152,7 @@ def compile(
         return compile_to(Path(folder), runnable(program, shapes), archs, example_inputs, options, autotune)
 
 
+@checked
 def load_compiled(folder: PathLike, *, device: str = "auto") -> Model:
     """The model in a folder from `compile`. On a GPU that it was compiled for, this needs no Triton."""
     from ._compiled import open_compiled

@@ -26,6 +26,7 @@ from .shared import (
     fetch_option,
     inference_backend_option,
     kernel_options,
+    load_for,
     params_option,
     parse_shapes,
     plugins,
@@ -86,7 +87,7 @@ def run(
         feeds = read_npz(inputs) if inputs else {}
         built = _api.load_compiled(model, device=device)
     else:
-        program = _api.load(model, params=params, fetch=fetch, lod_levels=fed_levels(inputs), shapes=shapes)
+        program = load_for(inputs, model, params, fetch, shapes)
         sources += program.sources
         _check_results_file(output, sources)
         feeds = checked_feeds(program, read_npz(inputs) if inputs else {})

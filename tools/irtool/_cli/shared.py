@@ -10,8 +10,9 @@ import click
 from .. import _api
 from .._plugins import load_file, load_installed
 from ..backends.triton.options import OPTIMISATIONS, PRECISIONS
+from ..ir import Program
 from ..ir.errors import printable_lines
-from ..ir.names import lod_levels_of
+from ..ir.names import gradient_name, lod_levels_of
 from ..translator.files.npz import Npz
 
 PATH = click.Path(path_type=Path, readable=False)
@@ -33,7 +34,7 @@ shapes_option = click.option(
     help="The shape of an input, whatever MODEL declares. A number is built in, and ? is any size. Repeatable.",
 )  # fmt: skip
 params_option = click.option(
-    "--params", type=PATH, help="The weights, if they are not beside MODEL: a file or a folder."
+    "--params", type=PATH, help="The weights, if not those beside MODEL: a file, a folder or a checkpoint."
 )
 backend_option = click.option("--backend", type=click.Choice(["numpy", "triton"]), default="numpy", show_default=True)
 inference_backend_option = click.option(
@@ -83,6 +84,16 @@ def fed_levels(inputs: Path | None) -> dict[str, int]:
     return lod_levels_of(Npz(inputs)) if inputs else {}
 
 
+def load_for(
+    inputs: Path | None, model: Path, params: Path | None, fetch: Sequence[str], shapes: _api.Shapes
+) -> Program:
+    """The program, made to take the offsets and the seed gradients that are among the inputs."""
+    names = list(Npz(inputs)) if inputs else []
+    seeds = [name for name in names if name.endswith(gradient_name(""))]
+    levels = lod_levels_of(names)
+    return _api.load(model, params=params, fetch=fetch, lod_levels=levels, shapes=shapes, seed_gradients=seeds)
+
+
 def with_program(command: Callable[..., None]) -> Callable[..., None]:
     @click.argument("model", type=PATH)
     @params_option
@@ -90,8 +101,7 @@ def with_program(command: Callable[..., None]) -> Callable[..., None]:
     @shapes_option
     @functools.wraps(command)
     def loading(model: Path, params: Path | None, fetch: Sequence[str], shapes: _api.Shapes, **options: Any) -> None:
-        lod_levels = fed_levels(options.get("inputs"))
-        program = _api.load(model, params=params, fetch=fetch, lod_levels=lod_levels, shapes=shapes)
+        program = load_for(options.get("inputs"), model, params, fetch, shapes)
         program.sources += plugins()
         command(program, **options)
 
