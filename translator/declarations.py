@@ -14,11 +14,15 @@ _UNKNOWN = -1
 
 @attrs.frozen
 class Feeding:
-    """How a model will be fed: with more levels of offsets, in several micro-batches, or with other fixed sizes."""
+    """How a model will be fed: with more levels of offsets, in several micro-batches, or with other fixed sizes.
+
+    If only the variables in `exported` are wanted of a training program, what follows them need not be translated.
+    """
 
     lod_levels: Mapping[str, int] = attrs.field(factory=dict)
     micro_batches: int = 1
     shapes: OpenShapes = attrs.field(factory=dict)
+    exported: Sequence[str] = ()
 
 
 AS_DECLARED = Feeding()

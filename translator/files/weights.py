@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from ...ir.errors import IrtoolError
+from ...ir.lazy import np
 from ...ir.program import Weights
-from ...ir.types import Array, DType, TensorType
+from ...ir.types import HALVES, Array, DType, TensorType
 from . import methods
 from .archives import stays_inside
 from .checkpoints import is_checkpoint, variables_in
-from .desc import VarDesc
+from .desc import VarDesc, dtype_of
 from .disk import OpenFile, read_limited
 from .records import Buffer, Record, check_fit, every_record, fits, records_of
 from .suffixes import in_any_case
@@ -78,12 +79,18 @@ def _from_checkpoint(path: Path, variables: Sequence[VarDesc]) -> dict[str, Reco
         array = load()
         if array.dtype.name not in (each.value for each in DType):
             raise IrtoolError(f"'{name}' is an array of {array.dtype}, which irtool does not support", file)
+        array = _as_used(array, dtype_of(by_name[name].data_type))
         type = TensorType(DType(array.dtype.name), array.shape)
         check_fit(by_name[name], type, file)
         records[name] = Record(file, type, array.view)
     if variables and not records:
         raise none_fit(variables[0].name, path)
     return records
+
+
+def _as_used(array: Array, dtype: DType) -> Array:
+    """A program in mixed precision may use in 16 bits a weight that was initialised or saved in float32."""
+    return array.astype(np.dtype(dtype.value)) if dtype in HALVES and array.dtype.name == "float32" else array
 
 
 def none_fit(example: str, path: Path) -> IrtoolError:

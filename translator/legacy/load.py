@@ -9,10 +9,11 @@ from ...ir.names import SEED
 from ...ir.program import Program
 from ...ir.rebuild import OpenShapes
 from ..declarations import AS_DECLARED, Feeding, overridden
-from ..files.checkpoints import seed_in
+from ..files.checkpoints import is_checkpoint, seed_in
 from ..files.desc import DENSE, BlockDesc, read_program, read_stored_variables, stored_variables
 from ..files.weights import Params, index_weights, usual_places, weights_of
 from .driver import check_supported, fed_names, translate
+from .forward_part import forward_part, mentioned
 from .nesting import check_nesting
 
 
@@ -20,12 +21,16 @@ from .nesting import check_nesting
 def load_legacy(model: Path, data: bytes, params: Params, feeding: Feeding = AS_DECLARED) -> Program:
     try:
         blocks = read_program(data)
-        check_supported(blocks)
         check_nesting(blocks)
+        if feeding.exported:
+            blocks = forward_part(blocks, feeding.exported)
+        check_supported(blocks)
         _declare_levels(blocks[0], feeding.lod_levels)
         if feeding.shapes:
             _declare_shapes(blocks[0], feeding.shapes)
         stored = stored_variables(blocks)
+        if feeding.exported and isinstance(params, Path) and is_checkpoint(params):
+            stored = mentioned(stored, blocks)  # the optimiser's state is then neither read nor checked
         if other := [variable.name for variable in stored if variable.kind != DENSE]:
             raise IrtoolError(f"the weight '{other[0]}' is not a dense tensor")
         records = index_weights(model, params, stored, read_stored_variables) if stored or params else {}

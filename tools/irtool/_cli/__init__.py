@@ -18,7 +18,7 @@ _COMMANDS = (
     *(translating.inspect, translating.translate, translating.opt, translating.compile_command),
     *(running.run, running.verify_command, running.bench_command),
     *(deploying.exec_command, deploying.convert),
-    *(training.train, training.init, training.merge),
+    *(training.train, training.init, training.merge, translating.export),
 )
 
 

@@ -1,4 +1,4 @@
-"""The commands that read a model and write it in another form: inspect, translate, opt and compile."""
+"""The commands that read a model and write it in another form: inspect, translate, opt, compile and export."""
 
 import json
 import sys
@@ -9,9 +9,11 @@ from typing import Any
 import click
 
 from .. import _api
+from .._opening import read_located
 from .._saving import MODEL_FORMATS, Spelling, model_content, model_files
 from ..backends.triton.options import DEFAULTS, Options
 from ..ir import IrtoolError, Program
+from ..translator.declarations import Feeding
 from ..translator.files.npz import read_npz
 from ..translator.files.outputs import check_outputs, send, write_files
 from ..translator.files.suffixes import PROGRAM_FORMATS, output_format, suffix_of
@@ -24,6 +26,7 @@ from .shared import (
     plain_ops_option,
     plugins,
     say,
+    shapes_option,
     with_program,
 )
 
@@ -46,6 +49,10 @@ def _write(program: Program, output: Path | None, format: str, spelling: Spellin
 @plain_ops_option
 def translate(program: Program, output: Path | None, emit: str | None, **options: Any) -> None:
     """Translate MODEL to IR text, ONNX, Paddle 3's .json, a legacy .pdmodel, or Triton source (.py)."""
+    _write_as(program, output, emit, **options)
+
+
+def _write_as(program: Program, output: Path | None, emit: str | None, **options: Any) -> None:
     spelling = Spelling(options.pop("json_version"), options.pop("plain_ops"))
     formats = (emit,) if emit else PROGRAM_FORMATS
     format = output_format(output, emit or "a program", *formats) if output else formats[0]
@@ -142,9 +149,42 @@ def opt(
 def compile_command(program: Program, output: Path, inputs: Path | None, arch: Sequence[str], **options: Any) -> None:
     """Compile MODEL to a folder that runs without Triton, for GPUs that need not be present."""
     program.sources += (inputs,) if inputs else ()
+    _compile(program, output, arch, example_inputs=read_npz(inputs) if inputs else None, **options)
+
+
+def _compile(program: Program, output: Path, arch: Sequence[str], **options: Any) -> None:
     archs = [name.strip() for each in arch for name in each.split(",")]
-    report = _api.compile(program, output, arch=archs, example_inputs=read_npz(inputs) if inputs else None, **options)
+    report = _api.compile(program, output, arch=archs, **options)
     for each in report, *report["other_archs"]:
         say(f"compiled {len(each['kernels'])} kernels for {each['arch']}; a call takes {each['launches']} launches")
     if report["host_ops"]:
         say(f"these ops run on the host: {', '.join(report['host_ops'])}")
+
+
+@click.command()
+@click.argument("model", metavar="PROGRAM", type=PATH)
+@params_option
+@click.option("--fetch", multiple=True, required=True, metavar="NAME", help="A variable to output. Repeatable.")
+@click.option("-o", "--output", type=PATH, required=True, help="The file to write, or with --arch the folder.")
+@click.option("--arch", multiple=True, help="Write a compiled folder for this GPU architecture. Repeatable.")
+@shapes_option
+@kernel_options
+@json_version_option
+@plain_ops_option
+def export(
+    model: Path, params: Path | None, fetch: Sequence[str], output: Path, arch: Sequence[str], shapes: _api.Shapes,
+    **options: Any,
+) -> None:  # fmt: skip
+    """Write the inference model within the training program PROGRAM, with the weights of the checkpoint --params."""
+    from ..training import inference_program
+
+    trained = read_located(model, params, Feeding(shapes=shapes, exported=fetch))
+    program = inference_program(trained, fetch)
+    program = _api.runnable(program, shapes)
+    program.sources += plugins()
+    if arch:
+        Spelling(options.pop("json_version"), options.pop("plain_ops")).check("compiled")
+        _compile(program, output, arch, **options)
+    else:
+        _write_as(program, output, None, **options)
+    say(f"the model takes {', '.join(program.inputs) or 'no input'} and has {len(program.parameters)} weights")
