@@ -4,6 +4,7 @@ from ..ir.mesh import DistAttr, Mesh
 from ._checkpoints import load_state, save_state
 from ._dist_tensor import DistTensor
 from ._graph import Graph, Variable
+from ._inference import inference_program
 from ._initializers import Assign, Constant, Kaiming, Normal, TruncatedNormal, Uniform, Xavier
 from ._optimizers import SGD, Adagrad, Adam, AdamW, Group, Lamb, Momentum, RMSProp
 from ._paddle_shards import load_shards
@@ -34,6 +35,7 @@ __all__ = [
     "Uniform",
     "Variable",
     "Xavier",
+    "inference_program",
     "initialize",
     "load_shards",
     "load_state",
