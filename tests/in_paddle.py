@@ -11,7 +11,7 @@ import predictor_cases
 import pytest
 from exporting import CASES, export
 from paddle_process import PaddleFailure, PaddleProcess
-from recorded import MODEL_NAMES, MODELS, assert_close, model_runs
+from recorded import FIXTURES, MODEL_NAMES, MODELS, assert_close, model_runs, read
 
 import irtool
 from irtool.ir import DType, Program, TensorType, pd, symbol
@@ -62,6 +62,14 @@ def test_model_by_way_of_json(paddle, path, name, passes, engine):
     irtool.save(irtool.load(between) if path.suffix == ".pdmodel" else program, path)
     for inputs, expected in model_runs(name):
         assert_close(dict(zip(program.output_names, paddle.run(path, inputs, engine), strict=True)), expected)
+
+
+@pytest.mark.parametrize("name", ["reader", "fixed_batch", "looping"])
+def test_model_out_of_a_training_program(paddle, path, command, name):
+    folder = FIXTURES / "exports" / name
+    command("export", folder, "--fetch", "logits", "-o", path)
+    (logits,) = paddle.run(path, {"x": read(folder / "inputs.npz")["x"]})
+    assert_close({"logits": logits}, {"logits": read(folder / "expected.npz")["logits"]})
 
 
 def test_sizes_that_break_a_guess_stop_paddle(paddle, path):
