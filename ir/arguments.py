@@ -27,6 +27,9 @@ _ADVICE = {
     "DType": f"choose from {', '.join(each.value for each in DType)}",
     "Config": "make one with Config(path)",
     "Engine": "make a predictor with create_predictor(config)",
+    "Optimizer": "make one as in SGD(0.1)",
+    "Group": "make one as in Group([bias], learning_rate=0.5)",
+    "Initializer": "make one as in Constant(0) or Assign(array)",
     "Pattern": "make one with @pattern(pd.relu)",
 }
 
@@ -39,7 +42,11 @@ def checked(function: F) -> F:
     """Refuses an argument that does not fit its annotation, unless what is meant is plain.
 
     One item stands for a list of it, a name or NumPy's dtype for a `DType`, and `None` for the default.
+    For a class, it is the constructor that is checked.
     """
+    if isinstance(function, type):
+        function.__init__ = checked(function.__init__)  # type: ignore[misc]
+        return function
     code = function.__code__
     count = code.co_argcount + code.co_kwonlyargcount
     names, positional = code.co_varnames[:count], code.co_varnames[: code.co_argcount]

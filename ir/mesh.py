@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import attrs
 
+from .arguments import described
 from .errors import IrtoolError
 from .limits import MOST_RANKS, check_limit
 
@@ -68,6 +69,8 @@ class DistAttr:
     partial: tuple[int, ...] = attrs.field(default=(), converter=integers)
 
     def __attrs_post_init__(self) -> None:
+        if not isinstance(self.mesh, Mesh):
+            raise IrtoolError(f"a layout needs a Mesh, as in Mesh([2, 2]), not {described(self.mesh)}")
         used = [*(axis for axis in self.dims_mapping if axis != -1), *self.partial]
         if outside := [axis for axis in used if axis not in range(len(self.mesh.shape))]:
             raise IrtoolError(f"a mesh of the shape {list(self.mesh.shape)} has no axis {outside[0]}")

@@ -9,7 +9,7 @@ from typing import Any
 
 import attrs
 
-from .arguments import checked
+from .arguments import checked, described
 from .builtin import PARAMETER, SET_PARAMETER, yield_values
 from .core import Block, Op, Value
 from .errors import IrtoolError, printable
@@ -183,10 +183,11 @@ class Program:
         self.output_names = tuple(outputs)
         self.body.terminator.set_arguments({"values": tuple(outputs.values())})
 
-    @checked
     def builder(self, before: Op | None = None, *, after: Op | None = None) -> Builder:
         """A context in which new ops go next to an op and take its location; by default at the end of the program."""
-        op = after or before or self.body.terminator
+        op = after if after is not None else self.body.terminator if before is None else before
+        if not isinstance(op, Op):  # not `checked`, since a pass calls this for each op
+            raise IrtoolError(f"a builder goes before or after an Op, such as value.op, not {described(op)}")
         if op.block is None:
             raise IrtoolError(f"{op.name} is no longer in a program")
         return Builder(op.block, self.symbols, before=op._next if after else op, location=op.location)

@@ -14,9 +14,9 @@ from marks import BACKENDS
 from recorded import MODELS
 
 import irtool
-from irtool import IrtoolError, inference, ir, passes, testing
+from irtool import IrtoolError, inference, ir, passes, testing, training
 from irtool.ir import DType, Program, TensorType, pd, prim
-from irtool.training import inference_program, load_state, save_state
+from irtool.training import Graph, Trainer, inference_program, load_state, save_state
 
 VECTOR = TensorType(DType.f32, (2,))
 ONES = np.ones(2, "float32")
@@ -136,9 +136,52 @@ CALLS = {
     "PredictorPool.retrieve": lambda: (inference.PredictorPool(inference.Config("tiny.ir"), 1).retrieve, [0], {}),
     "get_num_bytes_of_data_type": lambda: (inference.get_num_bytes_of_data_type, [inference.DataType.INT8], {}),
     "inference_program": lambda: (inference_program, [tiny(), ["y"], {"w": ONES}], {}),
+    "Trainer": lambda: (
+        Trainer, [tiny(), None, {"w": ONES}],
+        {"fetch": ["y"], "seed": 1, "backend": "numpy", "sharding": None, "device": "auto", "rings": {}},
+    ),
+    "Trainer.step": lambda: (Trainer(tiny()).step, [{"x": ONES}], {}),
+    "a feed": lambda: (lambda x, w: Trainer(tiny()).step({"x": x, "w": w}), [ONES, ONES], {}),
+    "initialize": lambda: (training.initialize, [Graph().startup, {}], {"seed": 1, "backend": "numpy", "rank": 0}),
+    "Graph": lambda: (Graph, [tiny()], {"seed": 1}),
+    "Graph.__getitem__": lambda: (Graph(tiny()).__getitem__, ["y"], {}),
+    "Graph.input": lambda: (Graph().input, ["x", [2], "int64"], {}),
+    "Graph.output": lambda: (graphed(lambda graph, y: graph.output(z=y)), [X], {}),
+    "Graph.variable": lambda: (Graph().variable, [np.ones(2), "w"], {"l2": 0.5}),
+    "Graph.parameter": lambda: (Graph().parameter, ["w", [2], training.Constant(1)], {"dtype": "float32", "l1": 0.5}),
+    "Graph.lookup": lambda: (Graph(tiny()).lookup, ["w"], {}),
+    "Graph.update": lambda: (graphed(Graph.update), ["w", X], {}),
+    "Graph.gradients": lambda: (graphed(Graph.gradients), [X, X], {}),
+    "Graph.minimize": lambda: (graphed(minimize), [training.SGD(), []], {"clip_norm": 1.0}),
+    "Adam": lambda: (graphed(lambda graph, *a, **k: minimize(graph, training.Adam(*a, **k))), [0.1], {"beta1": 0.5}),
+    "Group": lambda: (
+        graphed(lambda graph, *a, **k: minimize(graph, training.SGD(), training.Group(*a, **k))), [["w"]],
+        {"learning_rate": 0.1, "l2": 0.5},
+    ),
+    "Normal": lambda: (lambda *a: Graph().parameter("w", [2], training.Normal(*a)), [0.0, 1.0], {}),
+    "Assign": lambda: (lambda array: Graph().parameter("w", [2], training.Assign(array)), [ONES], {}),
+    "Mesh": lambda: (training.Mesh, [[1], [0]], {}),
+    "DistAttr": lambda: (training.DistAttr, [training.Mesh([1]), [0]], {}),
+    "Sharding": lambda: (training.Sharding, [training.Mesh([1]), {"w": [0]}], {}),
+    "DistTensor": lambda: (training.DistTensor.from_global, [ONES, training.DistAttr(training.Mesh([1]), [0])], {}),
     "save_state": lambda: (save_state, [{"w": ONES}, "state.npz"], {}),
     "load_state": lambda: (load_state, ["tiny.ir.npz"], {}),
 }  # fmt: skip
+
+
+def graphed(call):
+    """`call`, given a graph of the tiny program. Among its other arguments, X stands for the output."""
+
+    def build(*arguments, **keywords):
+        with Graph(tiny()) as graph:
+            call(graph, *(graph["y"] if each is X else each for each in arguments), **keywords)
+        Trainer(graph.program, graph.startup).step({"x": ONES})
+
+    return build
+
+
+def minimize(graph, *arguments, **keywords):
+    graph.minimize(pd.sum(graph["y"]), *arguments, **keywords)
 
 
 def misused(x):

@@ -210,7 +210,7 @@ def test_a_weight_that_changes_before_the_backward_pass_is_an_error():
 @pytest.mark.parametrize(
     ("misuse", "complaint"),
     [
-        (lambda: TranslatedLayer("model.pdmodel"), "irtool.load gives"),
+        (lambda: TranslatedLayer("model.pdmodel"), "irtool.load"),
         (lambda: TranslatedLayer(two_layers(), "cuda"), "no backend 'cuda'"),
         (lambda: TranslatedLayer(two_layers(), "numpy", "bf16"), "only the triton backend"),
         (lambda: TranslatedLayer(Program.build({}, dict)), "has no outputs"),

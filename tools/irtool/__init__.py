@@ -1,6 +1,6 @@
 """irtool compiles legacy PaddlePaddle programs to an SSA IR and to Triton kernels.
 
-The public API is what `__all__` lists here, and in `irtool.ir`, `.passes`, `.training` and `.testing`.
+The public API is what `__all__` lists here, and in `irtool.ir`, `.passes`, `.training`, `.torch` and `.testing`.
 """
 
 import gc

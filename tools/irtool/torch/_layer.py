@@ -11,6 +11,7 @@ import torch
 
 from ..backends.triton.options import Options
 from ..ir import IrtoolError, Program, Value, pd
+from ..ir.arguments import checked
 from ..ir.builtin import PARAMETER, SET_PARAMETER
 from ..ir.names import SEED
 from ..ir.program import Weights
@@ -32,10 +33,9 @@ class TranslatedLayer(torch.nn.Module):  # type: ignore[misc]
     `jit.load`, it starts in eval mode. By default the backend is Triton on a GPU or with a `precision`, and else NumPy.
     """
 
+    @checked
     def __init__(self, program: Program, backend: str | None = None, precision: str = "fp32") -> None:
         super().__init__()
-        if not isinstance(program, Program):
-            raise IrtoolError(f"a layer is made of a Program, which irtool.load gives, not {type(program).__name__}")
         if not program.output_names:
             raise IrtoolError("the program has no outputs; name them with irtool.load(..., fetch=[...])")
         trainable = set(trainable_parameters(program))

@@ -10,6 +10,7 @@ from ..backends.ranks.parts import replicated, resharded
 from ..backends.runtime.collectives import world
 from ..backends.runtime.dlpack import on_host
 from ..ir import DType, IrtoolError
+from ..ir.arguments import checked
 from ..ir.mesh import DistAttr, integers
 from ..ir.types import Array
 
@@ -21,6 +22,7 @@ def _unchangeable(given: Any) -> Array:
     return np.frombuffer(array.astype(array.dtype.name).tobytes(), array.dtype.name).reshape(array.shape)
 
 
+@checked
 @attrs.frozen(eq=False)
 class DistTensor:
     """A global `shape`, how it is laid out, and the `local` part that this rank holds. It keeps a read-only copy."""
@@ -36,6 +38,7 @@ class DistTensor:
             raise IrtoolError(f"rank {self.rank} holds {wanted} of {list(self.shape)}, not {list(self.local.shape)}")
 
     @classmethod
+    @checked
     def from_global(cls, array: Any, attr: DistAttr, *, rank: int | None = None) -> "DistTensor":
         """This rank's part of an array that every rank has. Nothing is sent."""
         shape, own = np.shape(array), world().rank if rank is None else rank
@@ -43,6 +46,7 @@ class DistTensor:
         return cls(shape, replicated(attr, shape), array, rank=own).reshard(attr)
 
     @staticmethod
+    @checked
     def join(parts: Iterable["DistTensor"]) -> Array:
         """The whole tensor, from parts that are all in this process. Of two replicas, the lower rank's is taken."""
         parts = sorted(parts, key=lambda part: -part.rank)
@@ -56,6 +60,7 @@ class DistTensor:
             whole[tuple(slice(each.start, each.stop) for each in window)] = local
         return whole
 
+    @checked
     def reshard(self, attr: DistAttr) -> "DistTensor":
         """The same tensor in another layout, on this mesh or another. Every rank must call it."""
         attr.window(self.shape, self.rank)

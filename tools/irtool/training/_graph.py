@@ -8,18 +8,19 @@ from typing import Any, Self
 import attrs
 
 from ..backends.ranks.parts import shape_of
-from ..ir import DType, IrtoolError, Program, TensorType, Value, parameter, pd, set_parameter
+from ..ir import DType, IrtoolError, Program, TensorType, Value, parameter, pd, prim, set_parameter, symbol
+from ..ir.arguments import checked
 from ..ir.arrays import seed_array
 from ..ir.autodiff import backpropagate, zeros_like
 from ..ir.builtin import PARAMETER
 from ..ir.names import SEED, STEP, stream_of
 from ..ir.opdef import Builder
 from ..ir.rebuild import rebuild
+from ..ir.sizes import Expr
 from ..ir.types import FLOATS, HALVES
 from ..passes.optimise.cleanup import hoist_parameters
 from ..passes.training.gradients import build_gradients, trainable_parameters
 from ..passes.training.modes import train_mode
-from ._declaring import DTypeLike, input_type, parameter_type
 from ._initializers import Constant, Initializer, Xavier
 from ._optimizers import Group, Optimizer, Rate
 from ._startup import initialize
@@ -45,9 +46,8 @@ class Graph:
     that is given goes into train mode: batch norm uses and updates batch statistics, and dropout drops.
     """
 
+    @checked
     def __init__(self, program: Program | None = None, *, seed: int = 0, training: bool = False) -> None:
-        if not isinstance(program, Program | None):
-            raise IrtoolError(f"a graph starts from a Program, which irtool.load gives, not {type(program).__name__}")
         self.program = Program.build({}, dict) if program is None else rebuild(program)
         hoist_parameters(self.program)
         if training:
@@ -70,14 +70,18 @@ class Graph:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._builders.pop().__exit__(kind, error, traceback)
 
+    @checked
     def __getitem__(self, name: str) -> Value:
         """Any variable of the program, such as an output of the model that the graph began with."""
         return self._values.get(name) or self.program.variable(name)
 
-    def input(self, name: str, shape: Sequence[int | str | None], dtype: DTypeLike = DType.f32) -> Value:
+    @checked
+    def input(self, name: str, shape: Sequence[int | str | Expr | None], dtype: DType = DType.f32) -> Value:
         """A size given as a name may differ from call to call. So may `None` or -1, which is a size of its own."""
         self._check_unused(name)
-        value = Value(input_type(name, shape, dtype), name=name)
+        named = (f"{name}_{axis}" if size is None or size == -1 else size for axis, size in enumerate(shape))
+        sizes = [symbol(size) if isinstance(size, str) else size for size in named]
+        value = Value(TensorType(dtype, prim.check_shape(sizes)), name=name)
         self.program.body.arguments += (value,)
         return value
 
@@ -86,6 +90,7 @@ class Graph:
             self._check_own(value, f"the output '{name}'")
         self.program.set_outputs(self.program.outputs | values)
 
+    @checked
     def variable(
         self, tensor: Any, name: str | None = None, *, trainable: bool | None = None, l1: float = 0.0, l2: float = 0.0
     ) -> Value:
@@ -110,15 +115,14 @@ class Graph:
         eager.share_with(self.program.weights, name)
         return value
 
+    @checked
     def parameter(
-        self, name: str, shape: Sequence[int], initializer: Initializer | None = None, *, dtype: DTypeLike = DType.f32,
+        self, name: str, shape: Sequence[int], initializer: Initializer | None = None, *, dtype: DType = DType.f32,
         trainable: bool = True, l1: float = 0.0, l2: float = 0.0,
     ) -> Value:  # fmt: skip
         """Declare a variable, by default with Xavier's initialiser. Outside `lazy` it gets its value at once."""
         self._check_unused(name)
-        type = parameter_type(name, shape, dtype)
-        if not isinstance(initializer, Initializer | None):
-            raise IrtoolError(f"the parameter '{name}' needs an initialiser, such as Constant(0) or Assign(array)")
+        type = TensorType(dtype, prim.check_shape(shape))
         try:
             self._add_initializer(self.startup, self._seed, name, type, initializer or Xavier())
         except IrtoolError as error:
@@ -163,10 +167,9 @@ class Graph:
                 self.program.weights[SEED] = self.startup.weights[SEED]
             return pd.fold_in(self._values[SEED], stream_of(f"key {next(self._keys)}"))
 
+    @checked
     def gradients(self, y: Value, xs: Sequence[Value]) -> list[Value]:
         """The gradient of the sum of `y` for each of `xs`. A loss may use them, to any order."""
-        if isinstance(xs, Value):
-            raise IrtoolError("gradients takes a list of values, as in graph.gradients(y, [x])")
         for value in (y, *xs):
             self._check_own(value, "each argument of gradients")
             if value.dtype not in FLOATS:
@@ -176,6 +179,7 @@ class Graph:
             found = backpropagate(ops, [(y, pd.full_like(y, 1))], xs)
             return [found.get(x) or zeros_like(x) for x in xs]
 
+    @checked
     def minimize(
         self, loss: Value, optimizer: Optimizer, groups: Sequence[Group] = (), *, clip_norm: float | None = None
     ) -> None:
@@ -184,10 +188,6 @@ class Graph:
         The rates are named `learning_rate` and, for group N, `learning_rate_of_group_N`. A step may feed them.
         """
         self._check_own(loss, "the loss")
-        if not isinstance(optimizer, Optimizer):
-            raise IrtoolError(f"minimize needs one of irtool.training's optimisers, as in SGD(0.1), not {optimizer!r}")
-        if not isinstance(groups, Sequence) or not all(isinstance(group, Group) for group in groups):
-            raise IrtoolError("the groups must be a list such as [Group([bias], learning_rate=0.5)]")
         settings: dict[str, tuple[int, Group]] = {}
         for number, group in enumerate(groups):
             for name in (self.lookup(each).name for each in group.variables):
@@ -266,8 +266,6 @@ class Graph:
         return self.variable(tensor) if id(tensor) in self._eager else self.variable(tensor, trainable=False)
 
     def _check_unused(self, name: str) -> None:
-        if not isinstance(name, str):
-            raise IrtoolError(f"a variable's name is a string, not {name!r}")
         if name in self._values or name in self.program.inputs:
             raise IrtoolError(f"the graph already has a variable named '{name}'")
 

@@ -8,6 +8,7 @@ import attrs
 import numpy as np
 
 from ..ir import IrtoolError, TensorType, Value, pd, prim
+from ..ir.arguments import checked
 
 
 class Initializer(abc.ABC):
@@ -15,6 +16,7 @@ class Initializer(abc.ABC):
     def _build(self, key: Value, type: TensorType) -> Value: ...
 
 
+@checked
 @attrs.frozen
 class Constant(Initializer):
     value: float = 0.0
@@ -23,6 +25,7 @@ class Constant(Initializer):
         return pd.full(type.shape, self.value, dtype=type.dtype)
 
 
+@checked
 @attrs.frozen
 class Uniform(Initializer):
     low: float = -1.0
@@ -32,6 +35,7 @@ class Uniform(Initializer):
         return pd.uniform(key, type.shape, self.low, self.high, dtype=type.dtype)
 
 
+@checked
 @attrs.frozen
 class Normal(Initializer):
     mean: float = 0.0
@@ -41,6 +45,7 @@ class Normal(Initializer):
         return pd.gaussian(key, type.shape, mean=self.mean, std=self.std, dtype=type.dtype)
 
 
+@checked
 @attrs.frozen
 class TruncatedNormal(Initializer):
     """A normal distribution cut off at twice `std` from the mean."""
@@ -52,6 +57,7 @@ class TruncatedNormal(Initializer):
         return pd.truncated_gaussian_random(key, type.shape, mean=self.mean, std=self.std, dtype=type.dtype)
 
 
+@checked
 @attrs.frozen(kw_only=True)
 class Xavier(Initializer):
     """A variance of 2 / (fan in + fan out). As in Paddle, a matrix is [in, out] and a filter [out, in, *window]."""
@@ -62,6 +68,7 @@ class Xavier(Initializer):
         return _centred(2 / sum(_fans(type)), self.uniform)._build(key, type)
 
 
+@checked
 @attrs.frozen(kw_only=True)
 class Kaiming(Initializer):
     """A variance of 2 / ((1 + negative_slope**2) * fan in)."""
@@ -73,6 +80,7 @@ class Kaiming(Initializer):
         return _centred(2 / (1 + self.negative_slope**2) / _fans(type)[0], self.uniform)._build(key, type)
 
 
+@checked
 @attrs.frozen(eq=False)
 class Assign(Initializer):
     """These values, which become part of the startup program."""

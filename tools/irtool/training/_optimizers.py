@@ -1,13 +1,13 @@
 """Optimisers, with the arithmetic and the defaults of Paddle's."""
 
 import abc
-import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import attrs
 
 from ..ir import IrtoolError, Value, pd
+from ..ir.arguments import checked
 from ..ir.types import FLOATS
 from ._tensors import is_eager
 
@@ -18,19 +18,17 @@ Rate = float | Callable[[int], float] | Value
 
 
 def _check_rate(owner: object, field: object, rate: Any) -> None:
-    if rate is None and isinstance(owner, Group):
-        return
-    if not (isinstance(rate, numbers.Real | Value) or callable(rate)):
-        raise IrtoolError(f"a learning rate is a number, a function of the step or a value of the graph, not {rate!r}")
     if isinstance(rate, Value) and (rate.numel != 1 or rate.dtype not in FLOATS):
         raise IrtoolError(f"a learning rate must be one float, not {rate.type}")
 
 
 def _listed(variables: Any) -> Sequence[Any]:
     """One array would otherwise be taken for a list of its rows, and one name for a list of letters."""
-    return [variables] if isinstance(variables, str | Value) or is_eager(variables) else list(variables)
+    is_one = isinstance(variables, str) or is_eager(variables) or not isinstance(variables, Iterable)
+    return [variables] if is_one else list(variables)
 
 
+@checked
 @attrs.frozen(eq=False)
 class Group:
     """Variables, or their arrays, values or names, that train in a way of their own. `None` changes nothing."""
@@ -51,12 +49,14 @@ class Optimizer(abc.ABC):
         """The new parameter, and then the new state in the order in which it was declared."""
 
 
+@checked
 @attrs.frozen
 class SGD(Optimizer):
     def _step(self, param: Value, grad: Value, rate: Value, state: State) -> Sequence[Value]:
         return [pd.sgd(param, rate, grad)]
 
 
+@checked
 @attrs.frozen
 class Momentum(Optimizer):
     momentum: float = 0.9
@@ -66,6 +66,7 @@ class Momentum(Optimizer):
         return pd.momentum(param, grad, state("velocity", 0), rate, mu=self.momentum, use_nesterov=self.nesterov)
 
 
+@checked
 @attrs.frozen
 class Adam(Optimizer):
     beta1: float = attrs.field(default=0.9, kw_only=True)
@@ -80,6 +81,7 @@ class Adam(Optimizer):
         return pd.adam(param, grad, rate, *self._moments(state), self.beta1, self.beta2, self.epsilon)
 
 
+@checked
 @attrs.frozen
 class AdamW(Adam):
     weight_decay: float = attrs.field(default=0.01, kw_only=True)
@@ -89,6 +91,7 @@ class AdamW(Adam):
         return pd.adamw(param, grad, rate, *self._moments(state), *constants, coeff=self.weight_decay, with_decay=True)
 
 
+@checked
 @attrs.frozen
 class Lamb(AdamW):
     epsilon: float = attrs.field(default=1e-6, kw_only=True)
@@ -100,6 +103,7 @@ class Lamb(AdamW):
         )  # fmt: skip
 
 
+@checked
 @attrs.frozen
 class Adagrad(Optimizer):
     epsilon: float = attrs.field(default=1e-6, kw_only=True)
@@ -108,6 +112,7 @@ class Adagrad(Optimizer):
         return pd.adagrad(param, grad, state("moment", 0), rate, epsilon=self.epsilon)
 
 
+@checked
 @attrs.frozen
 class RMSProp(Optimizer):
     rho: float = attrs.field(default=0.95, kw_only=True)

@@ -9,6 +9,7 @@ import numpy as np
 
 from .._api import PathLike
 from ..ir import IrtoolError
+from ..ir.arguments import checked
 from ..ir.errors import IrtoolWarning
 from ..ir.mesh import DistAttr, Mesh
 from ..ir.types import Array
@@ -20,6 +21,7 @@ PLACEMENTS = ".pdattr"
 _OF_A_RANK = re.compile(r"(.*)_dist(\d+)(\.pd(?:attr|params|opt|model))", re.DOTALL)
 
 
+@checked
 def load_shards(path: PathLike) -> dict[str, dict[int, DistTensor]]:
     """Each variable of a distributed checkpoint, as the ranks that have it hold it. `path` is any of its files."""
     placements: dict[str, DistAttr] = {}

@@ -9,6 +9,7 @@ import attrs
 
 from .._api import PathLike
 from ..ir import IrtoolError
+from ..ir.arguments import checked
 from ..ir.mesh import DistAttr, Mesh
 from ..translator.files.disk import read_limited
 
@@ -20,6 +21,7 @@ def _read_only(given: Mapping[str, Sequence[int]]) -> Mapping[str, Sequence[int]
     return types.MappingProxyType(dict(given))
 
 
+@checked
 @attrs.frozen(eq=False)
 class Sharding:
     """`dims_mapping` gives, for some parameters and inputs, the mesh axis that splits each of their axes, or -1."""
@@ -35,6 +37,7 @@ class Sharding:
                 raise IrtoolError(f"the variable '{name}': {error}") from None
 
     @classmethod
+    @checked
     def load(cls, path: PathLike) -> "Sharding":
         """Read a JSON object with Paddle's keys `process_shape`, `process_group` and `dims_mapping`."""
         data = read_limited(Path(path))

@@ -13,6 +13,7 @@ from ..backends.ranks.rings import collectives_of
 from ..backends.runtime.collectives import world
 from ..backends.runtime.dlpack import on_host
 from ..ir import DType, IrtoolError, Program, TensorType
+from ..ir.arguments import checked
 from ..ir.arrays import bits_as_bfloat16, seed_array
 from ..ir.names import SEED
 from ..ir.rebuild import rebuild
@@ -35,6 +36,7 @@ _ELEMENTS_AT_ONCE = {"numpy": 1 << 20, "triton": 1 << 28}
 Part = Callable[[str, tuple[int, ...]], Window]
 
 
+@checked
 def initialize(
     startup: Program,
     state: Mapping[str, Any] | None = None,
@@ -50,20 +52,10 @@ def initialize(
     A drawn value depends only on the seed and on the name and shape of its variable. With `sharding`, only the part
     that `rank` holds is made; by default that is the rank of this process.
     """
-    check_start(startup, state)
     variables = variables_of(startup)
     warn_of_misnaming(state or {}, variables, variables)
     part = part_of(startup, state or {}, sharding, rank)
     return dict(materialize(startup, state or {}, seed, backend, part, device))
-
-
-def check_start(startup: object, state: object) -> None:
-    if not isinstance(startup, Program | None):
-        raise IrtoolError(
-            f"a startup must be a Program, from irtool.load or graph.startup, not {type(startup).__name__}"
-        )
-    if not isinstance(state, Mapping | None):
-        raise IrtoolError("a state must be a dict from names to arrays; load_state reads one from a file")
 
 
 def part_of(startup: Program, state: Mapping[str, Any], sharding: Sharding | None, rank: int | None) -> Part:

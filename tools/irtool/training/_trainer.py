@@ -20,6 +20,7 @@ from ..backends.runtime.collectives import world
 from ..backends.triton.options import Options
 from ..backends.watching import NanWatch, undoer
 from ..ir import IrtoolError, Program, TensorType
+from ..ir.arguments import checked
 from ..ir.arrays import BFLOAT16, seed_array, widened
 from ..ir.names import CLEAN_STEPS, SEED, STEP, gradient_of
 from ..ir.rebuild import rebuild, types_of
@@ -29,11 +30,10 @@ from ..passes.optimise.cleanup import eliminate_dead_code, hoist_parameters
 from ..passes.training.gradients import aggregate_gradients
 from ..passes.training.loss_scaling import has_float16_gradients, scale_loss
 from ._checking import InputCheck
-from ._graph import Graph
 from ._matching import variables_of, warn_of_misnaming
 from ._sharding import Sharding
 from ._shared import SharedVariables
-from ._startup import check_start, first_value, fitted, materialize
+from ._startup import first_value, fitted, materialize
 
 # A sharded trainer needs a model for each shape of its inputs, and each model holds device memory.
 _MODELS_KEPT = 8
@@ -55,6 +55,7 @@ class Trainer:
     `rings` has this rank's group for each of Paddle's rings that the startup program does not describe.
     """
 
+    @checked
     def __init__(
         self,
         program: Program,
@@ -73,8 +74,7 @@ class Trainer:
         own_program: bool = False,
         own_batches: bool = False,
     ) -> None:
-        _check_arguments(program, startup, state)
-        self._program, self._fetch = rebuild(program), [fetch] if isinstance(fetch, str) else list(fetch)
+        self._program, self._fetch = rebuild(program), list(fetch)
         is_on_gpu = any(value.op and value.op["placement"].startswith("cuda") for value in program.parameters.values())
         backend = backend or ("triton" if is_on_gpu or device != "auto" or precision != "fp32" else "numpy")
         self._models: collections.OrderedDict[Hashable, tuple[Program, Model]] = collections.OrderedDict()
@@ -171,7 +171,7 @@ class Trainer:
 
     def _sorted(self, feeds: Mapping[str, Any]) -> tuple[dict[str, Array], dict[str, Array]]:
         """The new values of variables, and the inputs."""
-        if not isinstance(feeds, Mapping):
+        if not isinstance(feeds, Mapping) or not all(isinstance(name, str) for name in feeds):
             raise IrtoolError(f"a step takes a dict from names to arrays, for {', '.join(self._program.inputs)}")
         feeds = self._scheduled(feeds) | dict(feeds)
         types = self._types | types_of(self._program)
@@ -241,14 +241,6 @@ class Trainer:
         yield from self._idle.items()
         for name in filter(store.__contains__, self._types):
             yield from [(name, weights[name])] if name in weights.shared else self._layout.saved(name, store[name])
-
-
-def _check_arguments(program: object, startup: object, state: object) -> None:
-    if isinstance(program, Graph):
-        raise IrtoolError("a trainer takes a graph's two programs: Trainer(graph.program, graph.startup)")
-    if not isinstance(program, Program):
-        raise IrtoolError(f"a trainer takes a Program, which irtool.load gives, not {type(program).__name__}")
-    check_start(startup, state)
 
 
 def _typed_number(given: Any, type: TensorType | None) -> Any:
