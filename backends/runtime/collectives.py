@@ -43,7 +43,7 @@ class Collective:
     @classmethod
     def of(cls, op: Op) -> "Collective":
         given = op.arguments
-        place = given.get("root", given.get("peer", 0))
+        place = given.get("root" if "root" in given else "peer", 0)
         return cls(op.name, given.get("groups", ()), given.get("combine", "sum"), place, op["ring"])
 
     @property

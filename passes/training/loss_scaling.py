@@ -41,7 +41,8 @@ def scale_loss(program: Program, *, initial: float = 32768.0, interval: int = 10
     flags = [_unscale_gradient(program, op, scale) for op in marks]
     with program.builder():
         # With nothing left to take off the scale, the step goes ahead and shows its NaN.
-        overflowed = pd.logical_and(pd.any(pd.concat(flags)), scale > 1.0)
+        can_fall = pd.logical_and(scale > 1.0, pd.isfinite(scale))
+        overflowed = pd.logical_and(pd.any(pd.concat(flags)), can_fall)
         _hold_back_updates(program, overflowed)
         steps = pd.where(overflowed, pd.full_like(clean_steps, 0), clean_steps + 1)
         rises = pd.logical_and(pd.equal(steps % interval, pd.full_like(steps, 0)), pd.isfinite(scale * 2.0))

@@ -17,7 +17,7 @@ from ..ir.names import SEED, STEP, stream_of
 from ..ir.opdef import Builder
 from ..ir.rebuild import rebuild
 from ..ir.sizes import Expr
-from ..ir.types import FLOATS, HALVES
+from ..ir.types import FLOATS, HALVES, as_dtype
 from ..passes.optimise.cleanup import hoist_parameters
 from ..passes.training.gradients import build_gradients, trainable_parameters
 from ..passes.training.modes import train_mode
@@ -76,12 +76,12 @@ class Graph:
         return self._values.get(name) or self.program.variable(name)
 
     @checked
-    def input(self, name: str, shape: Sequence[int | str | Expr | None], dtype: DType = DType.f32) -> Value:
+    def input(self, name: str, shape: Sequence[int | str | Expr | None], dtype: DType | str = DType.f32) -> Value:
         """A size given as a name may differ from call to call. So may `None` or -1, which is a size of its own."""
         self._check_unused(name)
         named = (f"{name}_{axis}" if size is None or size == -1 else size for axis, size in enumerate(shape))
         sizes = [symbol(size) if isinstance(size, str) else size for size in named]
-        value = Value(TensorType(dtype, prim.check_shape(sizes)), name=name)
+        value = Value(TensorType(as_dtype(dtype), prim.check_shape(sizes)), name=name)
         self.program.body.arguments += (value,)
         return value
 
@@ -117,12 +117,12 @@ class Graph:
 
     @checked
     def parameter(
-        self, name: str, shape: Sequence[int], initializer: Initializer | None = None, *, dtype: DType = DType.f32,
+        self, name: str, shape: Sequence[int], initializer: Initializer | None = None, *, dtype: DType | str = DType.f32,
         trainable: bool = True, l1: float = 0.0, l2: float = 0.0,
     ) -> Value:  # fmt: skip
         """Declare a variable, by default with Xavier's initialiser. Outside `lazy` it gets its value at once."""
         self._check_unused(name)
-        type = TensorType(dtype, prim.check_shape(shape))
+        type = TensorType(as_dtype(dtype), prim.check_shape(shape))
         try:
             self._add_initializer(self.startup, self._seed, name, type, initializer or Xavier())
         except IrtoolError as error:

@@ -1,8 +1,6 @@
 """Runs a training program step by step, and keeps its variables."""
 
 import collections
-import math
-import numbers
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -22,14 +20,15 @@ from ..backends.watching import NanWatch, undoer
 from ..ir import IrtoolError, Program, TensorType
 from ..ir.arguments import checked
 from ..ir.arrays import BFLOAT16, seed_array, widened
-from ..ir.names import CLEAN_STEPS, SEED, STEP, gradient_of
+from ..ir.names import CLEAN_STEPS, SEED, gradient_of
 from ..ir.rebuild import rebuild, types_of
-from ..ir.types import FLOATS, Array
+from ..ir.types import Array
 from ..passes.distributed.overlap import advance_gradients
 from ..passes.optimise.cleanup import eliminate_dead_code, hoist_parameters
 from ..passes.training.gradients import aggregate_gradients
 from ..passes.training.loss_scaling import has_float16_gradients, scale_loss
 from ._checking import InputCheck
+from ._feeds import scheduled_rates, typed_number
 from ._matching import variables_of, warn_of_misnaming
 from ._sharding import Sharding
 from ._shared import SharedVariables
@@ -118,10 +117,8 @@ class Trainer:
         values |= {SEED: seed_array(seed)} if seed is not None and SEED in self._types else {}
         values |= state
         for name in values.keys() & self._types.keys():
-            type = self._types[name]
-            values[name] = first_value(
-                name, values[name], type, declared[name].dtype if name in declared else type.dtype
-            )
+            at_start = declared.get(name) or self._types[name]
+            values[name] = first_value(name, values[name], self._types[name], at_start.dtype)
         for name in weights.shared.keys() & state.keys():
             weights.shared[name](values[name])
         eliminate_dead_code(startup)  # it may declare what is not used
@@ -159,7 +156,7 @@ class Trainer:
             for name, array in assigned.items():
                 store[name] = np.array(layout.cut(name, array))
             results = model(own)
-            while CLEAN_STEPS in self._changing and not store[CLEAN_STEPS]:  # it overflowed, and halved the scale
+            while CLEAN_STEPS in program.weights and not store[CLEAN_STEPS]:  # it overflowed, and halved the scale
                 results = model(own)
         except BaseException:
             for name, array in before.items():
@@ -173,24 +170,12 @@ class Trainer:
         """The new values of variables, and the inputs."""
         if not isinstance(feeds, Mapping) or not all(isinstance(name, str) for name in feeds):
             raise IrtoolError(f"a step takes a dict from names to arrays, for {', '.join(self._program.inputs)}")
-        feeds = self._scheduled(feeds) | dict(feeds)
+        feeds = scheduled_rates(self._weights.schedules, feeds, self._backend.store) | dict(feeds)
         types = self._types | types_of(self._program)
-        feeds = {name: _typed_number(given, types.get(name)) for name, given in feeds.items()}
+        feeds = {name: typed_number(given, types.get(name)) for name, given in feeds.items()}
         assigned = {name: fitted(name, feeds[name], self._types[name]) for name in feeds if name in self._types}
         inputs = {name: given for name, given in feeds.items() if name not in assigned}
         return assigned, {name: self._layout.adopt(given) for name, given in inputs.items()}
-
-    def _scheduled(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
-        """The rates that follow schedules, unless they are fed."""
-        schedules = {name: each for name, each in self._weights.schedules.items() if name not in feeds}
-        step = int(feeds[STEP] if STEP in feeds else self._backend.store[STEP]) if schedules else 0
-        rates = {name: schedule(step) for name, schedule in schedules.items()}
-        for name, rate in rates.items():
-            if not isinstance(rate, numbers.Real) or not math.isfinite(rate):
-                raise IrtoolError(
-                    f"the schedule of '{name}' must give a finite number, but at step {step} gives {rate!r}"
-                )
-        return {name: float(rate) for name, rate in rates.items()}
 
     def _step_program(self, seeded: frozenset[str]) -> Program:
         program = rebuild(self._program)
@@ -241,13 +226,6 @@ class Trainer:
         yield from self._idle.items()
         for name in filter(store.__contains__, self._types):
             yield from [(name, weights[name])] if name in weights.shared else self._layout.saved(name, store[name])
-
-
-def _typed_number(given: Any, type: TensorType | None) -> Any:
-    """A Python number has no dtype of its own, so a learning rate may be fed as one."""
-    if type is None or type.numel != 1 or not isinstance(given, int | float):
-        return given
-    return np.full(shape_of(type), given, type.dtype.value) if type.dtype in FLOATS or isinstance(given, int) else given
 
 
 def _seeded(inputs: Mapping[str, Array]) -> frozenset[str]:
