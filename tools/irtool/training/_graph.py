@@ -117,8 +117,8 @@ class Graph:
 
     @checked
     def parameter(
-        self, name: str, shape: Sequence[int], initializer: Initializer | None = None, *, dtype: DType | str = DType.f32,
-        trainable: bool = True, l1: float = 0.0, l2: float = 0.0,
+        self, name: str, shape: Sequence[int], initializer: Initializer | None = None, *,
+        dtype: DType | str = DType.f32, trainable: bool = True, l1: float = 0.0, l2: float = 0.0,
     ) -> Value:  # fmt: skip
         """Declare a variable, by default with Xavier's initialiser. Outside `lazy` it gets its value at once."""
         self._check_unused(name)
