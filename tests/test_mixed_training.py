@@ -1,10 +1,12 @@
 """Training in 16 bits: loss scaling, master weights, and Paddle's own programs."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from marks import BACKENDS
 from recorded import FIXTURES, read
-from test_training import TRAINING, assert_moved_as_in_paddle, steps
+from test_training import TRAINING, assert_moved_as_in_paddle, flags, steps
 
 import irtool
 from irtool.ir import DType, pd
@@ -37,6 +39,14 @@ def test_gradients_neither_vanish_nor_overflow_and_no_step_is_lost(precision, fa
         [(FIRST - first) * 100, (SECOND - second) * 100, fetched / factor], [*expected, expected[1]]
     ):
         assert np.linalg.norm(actual - wanted) < 0.02 * np.linalg.norm(wanted)
+
+
+@pytest.mark.triton
+def test_a_run_in_float16_goes_on_from_its_checkpoint(command):
+    options = "--backend", "triton", "--precision", "fp16"
+    command(*flags("sgd"), *options, "-o", "first.npz")
+    said = command(*flags("sgd", state=Path("first.npz").resolve()), *options, "-o", "second.npz", with_output=True)
+    assert "warning" not in said and read("second.npz")["final/@CLEAN_STEPS@"] == 6
 
 
 def test_the_scale_rises_while_nothing_overflows_and_is_stored():
