@@ -54,17 +54,30 @@ def batch_norm_(
 
     In eval mode it becomes `batch_norm`, unless it has `trainable_statistics`.
     """
-    axis, wide = channel_axis(data_format, x.rank), widened(x)
-    axes, count = tuple(each for each in range(x.rank) if each != axis), x.numel // x.shape[axis]
-    centre = prim.reduce_sum(wide, axes=axes) / count
-    spread = prim.reduce_sum((wide - centre) * (wide - centre), axes=axes) / count
-    y = _per_channel((wide - centre) * (1.0 / prim.sqrt(spread + epsilon)), scale, bias, axis, x)
+    axis = channel_axis(data_format, x.rank)
+    centre, centred, spread = batch_statistics(x, axis)
+    factor = _per_channel(1.0 / prim.sqrt(spread + epsilon), scale, None, axis, spread)
+    y = _per_channel(centred * factor, None, bias, axis, x)
 
     def moved(stored: Value, now: Value) -> Value:
-        kept = prim.convert(prim.reshape(momentum, shape=()), stored.dtype) if isinstance(momentum, Value) else momentum
+        kept = share_kept(momentum, stored)
         return stored * kept + prim.convert(prim.reshape(now, shape=stored.shape), stored.dtype) * (1.0 - kept)
 
     return y, moved(mean, centre), moved(variance, spread)
+
+
+def share_kept(momentum: Value | float, stored: Value) -> Value | float:
+    """The momentum, ready to multiply a stored statistic."""
+    return prim.convert(prim.reshape(momentum, shape=()), stored.dtype) if isinstance(momentum, Value) else momentum
+
+
+def batch_statistics(x: Value, axis: int) -> tuple[Value, Value, Value]:
+    """The mean of each channel, `x` less that mean, and the biased variance. All have the rank of `x`."""
+    axes, count = tuple(each for each in range(x.rank) if each != axis), x.numel // x.shape[axis]
+    wide = widened(x)
+    centre = prim.reduce_sum(wide, axes=axes) / count
+    centred = wide - centre
+    return centre, centred, prim.reduce_sum(centred * centred, axes=axes) / count
 
 
 @composite
