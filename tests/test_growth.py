@@ -1,5 +1,6 @@
 """Cost grows in step with a program's size. It is counted in text, ops and bytes, and never timed."""
 
+import functools
 import json
 
 import numpy as np
@@ -9,7 +10,7 @@ from marks import BACKENDS
 from programs import program_of
 
 import irtool
-from irtool.backends.numpy import executor
+from irtool.backends.numpy.calls import Calls
 from irtool.backends.runtime.interpreter import _Queue
 from irtool.ir import DType, if_else, parse, pd, prim, while_loop
 from irtool.translator.legacy.stacks import Stack
@@ -99,15 +100,15 @@ def appended_in_a_branch(x, i, count, rows):
 @pytest.fixture
 def copied(monkeypatch):
     """The bytes of each array that NumPy makes, and of each copy on a device."""
-    sizes, evaluate, copy = [], executor.evaluate, _Queue.copy
+    sizes, call_of, copy = [], Calls.of, _Queue.copy
 
-    def counting_evaluate(definition, arguments, *rest):
-        results = evaluate(definition, arguments, *rest)
+    def counted(call, arguments):
+        results = call(arguments)
         given = [each for each in arguments.values() if isinstance(each, np.ndarray)]
         sizes.extend(y.nbytes for y in results if not any(np.may_share_memory(x, y) for x in given))
         return results
 
-    monkeypatch.setattr(executor, "evaluate", counting_evaluate)
+    monkeypatch.setattr(Calls, "of", lambda calls, op: functools.partial(counted, call_of(calls, op)))
     monkeypatch.setattr(_Queue, "copy", lambda *given: (sizes.append(given[-1]), copy(*given)))
     return sizes
 

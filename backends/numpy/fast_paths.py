@@ -8,7 +8,11 @@ import numpy as np
 from ...ir import prim
 from ...ir.opdef import Kernel, OpDef
 from ...ir.types import Array
-from .reference import KERNELS, widened, window_taps
+from .depthwise import depthwise_conv
+from .memory import empty
+from .reference import KERNELS, widened
+from .sums import reduce_sum
+from .windows import sliding
 
 _COLUMN_BYTES, _CACHED_ELEMENTS = 4 << 20, 1 << 14
 
@@ -17,7 +21,8 @@ def matmul(x: Array, y: Array) -> Any:
     if y.ndim > 2:
         return KERNELS[prim.matmul](x, y)
     rows = widened(x).reshape(math.prod(x.shape[:-1]), x.shape[-1])  # one BLAS call, not one for each batch
-    return (rows @ widened(y).T).reshape(*x.shape[:-1], len(y))
+    product = np.matmul(rows, widened(y).T, out=empty((len(rows), len(y)), rows.dtype))
+    return product.reshape(*x.shape[:-1], len(y))
 
 
 def conv(x: Array, weight: Array, groups: int, **geometry: Any) -> Any:
@@ -26,36 +31,29 @@ def conv(x: Array, weight: Array, groups: int, **geometry: Any) -> Any:
     shape = (len(x), *geometry["size"], filters)
     if not math.prod(shape):
         return np.zeros(shape, x.dtype)
-    views = [view for _, view in window_taps(x, 0, window, **geometry)]
-    if channels == 1 and filters == groups:
-        return _depthwise(views, weight.reshape(filters, len(views)).T.copy())
-    if len(views) == 1 and groups == 1:
-        return matmul(views[0], weight.reshape(filters, channels))
-    result = np.empty(shape, x.dtype)
-    matrices = weight.reshape(groups, filters // groups, len(views) * channels).transpose(0, 2, 1)
+    if channels == 1 and filters == groups and len(window) == 2:
+        return depthwise_conv(x, weight, **geometry)
+    patches = sliding(x, window, **geometry)
+    taps = math.prod(window)
+    if taps == 1 and groups == 1:
+        return matmul(patches.reshape(*shape[:-1], channels), weight.reshape(filters, channels))
+    result = empty(shape, x.dtype)
+    matrices = weight.reshape(groups, filters // groups, taps * channels).transpose(0, 2, 1)
     # im2col, a band of rows at a time so that the columns stay small.
-    band = max(_COLUMN_BYTES // max(views[0][:, :1].nbytes * len(views), 1), 1)
+    band = max(_COLUMN_BYTES // max(patches[:, :1].nbytes, 1), 1)
     for top in range(0, shape[1], band):
         target = result[:, top : top + band]
-        columns = np.empty((*target.shape[:-1], groups, len(views), channels), x.dtype)
-        for tap, view in enumerate(views):
-            columns[..., tap, :] = view[:, top : top + band].reshape(*target.shape[:-1], groups, channels)
-        rows = columns.reshape(math.prod(target.shape[:-1]), groups, -1).transpose(1, 0, 2)
+        grouped = patches[:, top : top + band].reshape(*target.shape[:-1], *window, groups, channels)
+        rows = np.ascontiguousarray(np.moveaxis(grouped, -2, 0)).reshape(groups, math.prod(target.shape[:-1]), -1)
         target[...] = (rows @ matrices).transpose(1, 0, 2).reshape(target.shape)
     return result
 
 
-def _depthwise(views: list[Array], taps: Array) -> Array:
-    """A band of rows at a time, which stays in the cache, and with each tap's weights repeated along a whole row."""
-    total: Array = np.empty(views[0].shape, taps.dtype)
-    rows = [np.ascontiguousarray(np.broadcast_to(tap, total.shape[2:])) for tap in taps]
-    band = max(2 * _CACHED_ELEMENTS // total[:, :1].size, 1)
-    for top in range(0, total.shape[1], band):
-        target = np.multiply(views[0][:, top : top + band], rows[0], out=total[:, top : top + band])
-        scratch = np.empty_like(target)
-        for view, row in zip(views[1:], rows[1:]):
-            target += np.multiply(view[:, top : top + band], row, out=scratch)
-    return total
+def windows(x: Array, **geometry: Any) -> Array:
+    view = sliding(x, **geometry)
+    result = empty(view.shape, view.dtype)
+    result[...] = view
+    return result
 
 
 # erf(x) / x as a ratio of polynomials in x * x, good to float32 until erf rounds to 1.
@@ -89,4 +87,10 @@ def _polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
     return total
 
 
-FAST_PATHS: dict[OpDef[..., Any], Kernel] = {prim.matmul: matmul, prim.conv: conv, prim.erf: erf}
+FAST_PATHS: dict[OpDef[..., Any], Kernel] = {
+    prim.matmul: matmul,
+    prim.conv: conv,
+    prim.windows: windows,
+    prim.reduce_sum: reduce_sum,
+    prim.erf: erf,
+}

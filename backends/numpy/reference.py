@@ -14,8 +14,9 @@ from ...ir.folds import FOLDS, fold
 from ...ir.opdef import KERNELS, Family, Kernel, OpDef, computes
 from ...ir.types import Array, DType
 from . import host, selection  # noqa: F401 (they register their kernels)
+from .memory import empty
 
-__all__ = ["KERNELS", "evaluate", "widened", "window_taps"]
+__all__ = ["KERNELS", "evaluate", "padded", "widened"]
 
 
 def evaluate(
@@ -48,7 +49,7 @@ def _attention(q: Array, k: Array, v: Array, biases: Sequence[Array], keep: Any,
     return weights / weights.sum(-1, keepdims=True) @ widened(v).swapaxes(-1, -2)
 
 
-def window_taps(
+def padded(
     x: Array,
     fill: float,
     window: Sequence[int],
@@ -57,12 +58,13 @@ def window_taps(
     padding: Sequence[int],
     dilations: Sequence[int],
     spread: Sequence[int],
-) -> Iterator[tuple[tuple[int, ...], Array]]:
-    """For each tap of a window, the `[N, *size, C]` view of what it reads."""
+) -> Array:
+    """`x`, padded and spread so that no window reads outside it and the first starts at its corner."""
     reach = [max((n - 1) * s + (k - 1) * d + 1, 0) for n, s, k, d in zip(size, strides, window, dilations)]
     canvas = x
     if any(padding) or any(gap > 1 for gap in spread) or any(a > b for a, b in zip(reach, x.shape[1:])):
-        canvas = np.full((len(x), *reach, x.shape[-1]), fill, x.dtype)
+        canvas = empty((len(x), *reach, x.shape[-1]), x.dtype)
+        canvas[...] = np.array(fill).astype(x.dtype)
         source, target = [], []
         for extent, room, offset, gap in zip(x.shape[1:], reach, padding, spread):
             first = max(-(offset // gap), 0)
@@ -70,6 +72,15 @@ def window_taps(
             source.append(slice(first, first + count))
             target.append(slice(offset + first * gap, offset + (first + count) * gap, gap))
         canvas[:, *target] = x[:, *source]
+    return canvas
+
+
+def window_taps(
+    x: Array, fill: float, window: Sequence[int], **geometry: Sequence[int]
+) -> Iterator[tuple[tuple[int, ...], Array]]:
+    """For each tap of a window, the `[N, *size, C]` view of what it reads."""
+    canvas = padded(x, fill, window, **geometry)
+    dilations, size, strides = geometry["dilations"], geometry["size"], geometry["strides"]
     for tap in itertools.product(*map(range, window)):
         yield tap, canvas[:, *(slice(t * d, t * d + n * s, s) for t, d, n, s in zip(tap, dilations, size, strides))]
 

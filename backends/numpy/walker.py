@@ -1,19 +1,32 @@
 """Walks a block, following control flow and keeping track of sizes."""
 
 import abc
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...ir import prim, sizes
 from ...ir.builtin import IF, SCAN, SET_PARAMETER, WHILE, YIELD
-from ...ir.core import Block, Op, Value, map_arguments
+from ...ir.core import Block, Op, Value, leaves, map_leaves
 from ...ir.errors import IrtoolError
 from ...ir.program import Program
 from ...ir.sizes import Expr, Size
 from ...ir.types import Array
 from ..base import check_requirement
+
+# Takes an op's arguments, with arrays for values and integers for sizes, and gives its results. It may change the dict.
+Call = Callable[[dict[str, Any]], Sequence[Array]]
+
+
+class _Step(NamedTuple):
+    """What is known of an op before it runs. A training step has thousands of small ops, so none of it is redone."""
+
+    op: Op
+    tensors: list[tuple[str, Value]]  # the arguments that are one value
+    varying: list[str]  # the other arguments that hold values or sizes
+    call: Call | None
+    finished: list[Value]
 
 
 class Walker(abc.ABC):
@@ -24,7 +37,12 @@ class Walker(abc.ABC):
         self.symbols: dict[str, int] = {}
         self.updates: dict[str, Array] = {}  # what this run will store, if it succeeds
         self._values: dict[Value, Array] = {}
-        self._steps: dict[Block, list[tuple[Op, list[Value]]]] = {}
+        self._sizes: dict[str, int] = {}  # by their text, for as long as no symbol changes
+        self._steps: dict[Block, list[_Step]] = {}
+
+    @abc.abstractmethod
+    def call_for(self, op: Op) -> Call | None:
+        """What runs this op each time, or `None` if it is control flow or is left to `execute`."""
 
     @abc.abstractmethod
     def execute(self, op: Op, arguments: dict[str, Any]) -> Sequence[Array]: ...
@@ -34,12 +52,18 @@ class Walker(abc.ABC):
         """Called before each op, the one that ends a block included."""
 
     def size(self, size: Size) -> int:
-        return sizes.evaluate(size, self.symbols)
+        if not isinstance(size, Expr):
+            return size
+        if size.text not in self._sizes:
+            self._sizes[size.text] = sizes.evaluate(size, self.symbols)
+        return self._sizes[size.text]
 
     def walk(self, inputs: Sequence[Array]) -> list[Array]:
         self.updates = {}
+        self._sizes.clear()
         try:
-            return self.run_block(self.program.body, inputs)
+            with np.errstate(all="ignore"):
+                return self.run_block(self.program.body, inputs)
         finally:
             self._values.clear()
 
@@ -47,28 +71,43 @@ class Walker(abc.ABC):
         values = self._values
         values.update(zip(block.arguments, inputs))
         if block not in self._steps:
-            self._steps[block] = _with_last_uses(block)
-        for op, finished in self._steps[block]:
+            self._steps[block] = [self._planned(op, finished) for op, finished in _with_last_uses(block)]
+        for op, tensors, varying, call, finished in self._steps[block]:
             self.prepare_for(op)
+            arguments = op.arguments.copy()
+            for name, value in tensors:
+                arguments[name] = values[value]
             try:
-                results = self._step(op)
+                for name in varying:
+                    arguments[name] = map_leaves(arguments[name], self._resolve)
+                results = call(arguments) if call else self._step(op, arguments)
             except IrtoolError as error:
                 error.at(op.where)
                 raise
-            self._bind_symbols(op, results)
-            values.update(zip(op.results, results))
+            if op.symbols:
+                self._bind_symbols(op, results)
+            for value, result in zip(op.results, results):
+                values[value] = result
             for value in finished:
                 del values[value]
         self.prepare_for(block.terminator)
         return [values[value] for value in block.outputs]
 
-    def _step(self, op: Op) -> Sequence[Array]:
+    def _planned(self, op: Op, finished: list[Value]) -> _Step:
+        tensors, varying = [], []
+        for name, argument in op.arguments.items():
+            if isinstance(argument, Value):
+                tensors.append((name, argument))
+            elif any(isinstance(leaf, Value | Expr) for leaf in leaves(argument)):
+                varying.append(name)
+        return _Step(op, tensors, varying, self.call_for(op), finished)
+
+    def _step(self, op: Op, arguments: dict[str, Any]) -> Sequence[Array]:
         if op.definition is prim.require:
             check_requirement(op, self.symbols)
             return ()
-        arguments = map_arguments(op.arguments, self._resolve)
         if op.definition is prim.read_sizes:
-            self.symbols.update(zip(map(str, op.symbols), arguments["x"].ravel().tolist()))
+            self._bind(dict(zip(map(str, op.symbols), arguments["x"].ravel().tolist())))
             return ()
         if op.definition is SET_PARAMETER:
             self.updates[op["name"]] = arguments["value"]
@@ -100,7 +139,11 @@ class Walker(abc.ABC):
 
     def _bind_symbols(self, op: Op, tensors: Sequence[Any]) -> None:
         for result, tensor in zip(op.results, tensors) if op.symbols else ():
-            self.symbols.update((str(a), b) for a, b in zip(result.shape, tensor.shape) if a in op.symbols)
+            self._bind({str(a): b for a, b in zip(result.shape, tensor.shape) if a in op.symbols})
+
+    def _bind(self, symbols: Mapping[str, int]) -> None:
+        self.symbols.update(symbols)
+        self._sizes.clear()
 
 
 def _with_last_uses(block: Block) -> list[tuple[Op, list[Value]]]:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-import numpy as np
 import onnxruntime
 
 from ...ir import pd, prim
@@ -24,6 +23,7 @@ from ...translator.writers.lowering import counted
 from ..base import Runner, Store, check_requirement, input_requirements
 from ..numpy.backend import NumpyBackend
 from ..numpy.executor import NumpyExecutor
+from ..numpy.walker import Call
 from .parts import PART, cut
 from .sessions import EngineError, Session
 from .tuning import tune
@@ -104,6 +104,7 @@ class _Executor(NumpyExecutor):
         super().__init__(program, store)
         self._sessions = sessions
         outputs = program.body.outputs
+        # What comes straight from a session is new already.
         self._is_own = [bool(x.made_by(PART)) and len(x.users) == outputs.count(x) == 1 for x in outputs]
         first = program.body.first
         is_one_part = first.definition is PART and (first.operands, first.results) == (program.body.arguments, outputs)
@@ -112,15 +113,11 @@ class _Executor(NumpyExecutor):
     def walk(self, inputs: Sequence[Array]) -> list[Array]:
         return self._only_session.run(inputs) if self._only_session else super().walk(inputs)
 
-    def handed_over(self, results: Sequence[Array]) -> list[Array]:
-        """What comes straight from a session is new already."""
-        return [array if is_own else np.array(array, order="C") for array, is_own in zip(results, self._is_own)]
-
-    def execute(self, op: Op, arguments: dict[str, Any]) -> Sequence[Array]:
+    def call_for(self, op: Op) -> Call | None:
         if op.definition is PART:
             session: Session = self._sessions[op["number"]]
-            return session.run(arguments["inputs"])
-        return super().execute(op, arguments)
+            return lambda arguments: session.run(arguments["inputs"])
+        return super().call_for(op)
 
 
 class _Runner:
