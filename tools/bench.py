@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Callable
 
-from benchmarks import compression, cpu, host, memory, scaling, schedule, time_to_accuracy, traffic, translate
+from benchmarks import compression, cpu, host, memory, scaling, schedule, step, time_to_accuracy, traffic, translate
 
 
 def main() -> None:
@@ -18,10 +18,12 @@ def main() -> None:
         action="append",
         default=[],
         metavar=("PDMODEL", "SHAPE"),
-        help="a further model for `cpu`, and the shape of its one float32 input, as in 1,3,640,640",
+        help="a further model for `cpu` or `step`, and the shape of its one float32 input, as in 1,3,640,640",
     )
-    parser.add_argument("--only", action="append", help="for `cpu`, time only the models of this name")
-    parser.add_argument("--threads", action="append", type=int, help="for `cpu`; by default 1, and then all cores")
+    parser.add_argument("--only", action="append", help="for `cpu` and `step`, time only the models of this name")
+    parser.add_argument(
+        "--threads", action="append", type=int, help="for `cpu` and `step`; by default 1, and then all cores"
+    )
     options = parser.parse_args()
     parts: dict[str, Callable[[], None]] = {
         "translate": lambda: translate.run(options.paddle3),
@@ -31,6 +33,7 @@ def main() -> None:
         "traffic": traffic.run,
         "host": host.run,
         "cpu": lambda: cpu.run(options.paddle2, options.peers, options.model, options.only, options.threads),
+        "step": lambda: step.run(options.paddle2, options.model, options.only, options.threads),
         "scaling": scaling.run,
         "memory": memory.run,
         "compression": compression.run,

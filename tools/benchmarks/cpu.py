@@ -1,14 +1,7 @@
-"""irtool's CPU backends beside the engines that Paddle's models are deployed on, with the same weights and threads.
+"""irtool's CPU backends beside the engines that Paddle's models are deployed on, with the same weights and threads."""
 
-Each engine has a process of its own. They take turns, so that the noise of a busy machine falls on all alike.
-"""
-
-import contextlib
-import math
 import os
 import shutil
-import signal
-import subprocess
 import sys
 import tempfile
 import tracemalloc
@@ -25,65 +18,17 @@ from irtool.ir.types import Array
 from irtool.translator.writers.weights import weight_chunks
 
 from . import models
+from .turns import fastest_calls
 
-_ROUNDS, _TURN_SECONDS = 12, 0.2
+_ROUNDS = 12
 _MOST_DIFFERENCE = 1e-3  # relative, in the L2 norm
 _SIGMOID_ERROR = 1e-6  # absolute: the peers' fast sigmoids blur a map in which every probability is tiny
 _PEERS = ("paddle", "openvino", "paddle2onnx")
-_THREAD_VARIABLES = "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
-
-
-class _Engine:
-    """It is stopped between its turns, since the threads of some engines keep spinning after a call."""
-
-    def __init__(self, name: str, python: str, folder: Path, threads: int) -> None:
-        self.name, self._log = name, folder / f"{name}.log"
-        files = folder / "model.pdmodel", folder / "model.pdiparams", folder
-        command: list[str | Path] = [python, "-P", Path(__file__).with_name("engines.py"), name, *files, str(threads)]
-        environment = os.environ | dict.fromkeys(_THREAD_VARIABLES, str(threads))
-        with self._log.open("w") as log:
-            self._process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, env=environment, bufsize=0
-            )
-
-    def seconds(self, calls: int) -> float | None:
-        """The time of the fastest call, or `None` if the engine cannot run the model."""
-        assert self._process.stdin is not None and self._process.stdout is not None
-        self._process.send_signal(signal.SIGCONT)
-        with contextlib.suppress(BrokenPipeError):
-            self._process.stdin.write(f"{calls}\n".encode())
-        answer = self._process.stdout.readline()
-        self._process.send_signal(signal.SIGSTOP)
-        return float(answer) if answer else None
-
-    @property
-    def last_words(self) -> str:
-        return self._log.read_text().strip().rpartition("\n")[2]
-
-    def close(self) -> None:
-        self._process.kill()
-        self._process.communicate()
-
-
-def _times(pythons: Mapping[str, str], folder: Path, threads: int) -> dict[str, float]:
-    with contextlib.ExitStack() as stack:
-        engines, calls = [], {}
-        for name, python in pythons.items():
-            engine = stack.enter_context(contextlib.closing(_Engine(name, python, folder, threads)))
-            if seconds := engine.seconds(1):
-                engines.append(engine)
-                calls[name] = math.ceil(_TURN_SECONDS / seconds)
-            elif name in _PEERS:
-                print(f"  {name} cannot run it: {engine.last_words}")
-            else:
-                sys.exit(f"the {name} backend failed: {engine.last_words}")
-        rounds = [[engine.seconds(calls[engine.name]) or np.nan for engine in engines] for _ in range(_ROUNDS)]
-    return dict(zip((engine.name for engine in engines), np.min(rounds, axis=0)))
 
 
 def _compare(name: str, folder: Path, pythons: Mapping[str, str], threads: int) -> None:
     print(f"{name}, {threads} thread{'s' * (threads != 1)}:", flush=True)
-    times = _times(pythons, folder, threads)
+    times = fastest_calls(pythons, folder, threads, rounds=_ROUNDS, peers=_PEERS)
     expected = np.load(folder / "numpy.npy")
     agreeing = {}
     for engine, seconds in times.items():

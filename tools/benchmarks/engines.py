@@ -1,4 +1,4 @@
-"""Serves one engine to the `cpu` benchmark. It runs in that engine's environment, which need not have irtool.
+"""Serves one engine to the benchmarks `cpu` and `step`. Its environment need not have irtool.
 
 Usage: engines.py ENGINE PDMODEL PDIPARAMS FOLDER THREADS. It reads FOLDER/inputs.npz, and writes FOLDER/ENGINE.npy.
 Then for each line on standard input it makes that many calls, and answers with the seconds of the fastest.
@@ -15,8 +15,10 @@ from typing import Any
 
 import numpy as np
 
-Call = Callable[[], Any]  # from arrays to the first output, as an array
+Call = Callable[[], Any]  # gives the first output, or the loss of a training step, as an array
 Feeds = dict[str, Any]
+_RATE = 1e-3
+_FIRST_STEPS = 3
 
 
 def _irtool(backend: str) -> Callable[..., Call]:
@@ -78,6 +80,54 @@ def _paddle2onnx(model: str, weights: str, feeds: Feeds, threads: int) -> Call:
     return lambda: session.run(None, feeds)[0]
 
 
+def _irtool_step(model: str, weights: str, feeds: Feeds, threads: int) -> Call:
+    import irtool
+    from irtool.ir import DType, pd
+    from irtool.training import Graph, Momentum, Trainer
+
+    shapes = {name: (None, *array.shape[1:]) for name, array in feeds.items() if name != "labels"}
+    with Graph(irtool.load(model, params=weights, shapes=shapes), training=True) as graph:
+        logits = next(iter(graph.program.outputs.values()))
+        _, losses = pd.cross_entropy_with_softmax(logits, graph.input("labels", ["batch", 1], DType.i64))
+        graph.output(loss=pd.mean(losses))
+    graph.minimize(graph["loss"], Momentum(_RATE))
+    trainer = Trainer(graph.program, graph.startup, fetch=["loss"])
+    return lambda: trainer.step(feeds)["loss"]
+
+
+def _paddle_step(onednn: str) -> Callable[..., Call]:
+    """oneDNN takes "all" the ops that it can, "none", or only the "convolutions"."""
+
+    def load(model: str, weights: str, feeds: Feeds, threads: int) -> Call:
+        import paddle
+
+        paddle.base.core.set_num_threads(threads)
+        paddle.set_flags({"FLAGS_use_mkldnn": onednn == "all"})
+        layer = paddle.jit.load(model.removesuffix(".pdmodel") + ("_onednn" if onednn == "convolutions" else ""))
+        layer.train()
+        optimizer = paddle.optimizer.Momentum(_RATE, parameters=layer.parameters())
+        image, labels = map(paddle.to_tensor, feeds.values())
+
+        def step() -> Any:
+            logits = layer(image)
+            logits.stop_gradient = False  # without this, Paddle silently skips the backward pass of some models
+            loss = paddle.nn.functional.cross_entropy(logits, labels)
+            loss.backward()
+            optimizer.step()
+            optimizer.clear_grad()
+            return loss.numpy()
+
+        return step
+
+    return load
+
+
+STEPS = {
+    "irtool": _irtool_step,
+    "paddle-plain": _paddle_step("none"),
+    "paddle-onednn": _paddle_step("all"),
+    "paddle-onednn-convs": _paddle_step("convolutions"),
+}
 ENGINES = {
     "onnxruntime": _irtool("onnxruntime"),
     "numpy": _irtool("numpy"),
@@ -90,8 +140,8 @@ ENGINES = {
 def main(engine: str, model: str, weights: str, folder: str, threads: str) -> None:
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # some engines log to standard output
-    call = ENGINES[engine](model, weights, dict(np.load(f"{folder}/inputs.npz")), int(threads))
-    np.save(f"{folder}/{engine}.npy", call())
+    call = (ENGINES | STEPS)[engine](model, weights, dict(np.load(f"{folder}/inputs.npz")), int(threads))
+    np.save(f"{folder}/{engine}.npy", [call() for _ in range(_FIRST_STEPS)] if engine in STEPS else call())
     for line in sys.stdin:
         print(min(timeit.repeat(call, number=1, repeat=int(line))), file=answers)
 
