@@ -159,8 +159,8 @@ def test_the_rewrites_apply_to_a_backward_pass_and_change_only_its_rounding():
 
 
 @pytest.mark.parametrize(("layout", "shape"), [("NCHW", (2, 3, 4, 5)), ("NHWC", (2, 4, 5, 3)), ("NC", (6, 3))])
-@pytest.mark.parametrize("is_affine", [True, False])
-def test_the_gradient_of_batch_norm_is_that_of_its_body(layout, shape, is_affine):
+@pytest.mark.parametrize(("is_affine", "order"), [(True, 1), (False, 1), (True, 2)])
+def test_the_derivatives_of_batch_norm_are_those_of_its_body(layout, shape, is_affine, order):
     shapes = {"x": shape, "mean": (3,), "variance": (3,), "scale": (3,), "bias": (3,), "momentum": (1,), "g": ()}
     feeds = {name: normal(shape, "float64", seed) for seed, (name, shape) in enumerate(shapes.items())}
 
@@ -170,7 +170,11 @@ def test_the_gradient_of_batch_norm_is_that_of_its_body(layout, shape, is_affine
             results = batch_norm(x, mean, variance, *affine, momentum, data_format=layout)
             return pd.add_n([pd.sum(pd.sin(each)) for each in (*results, scale, bias)])
 
-        return irtool.build(program_of(with_gradients(loss), feeds))(feeds)
+        def penalty(*inputs):
+            _, *first = with_gradients(loss)(*inputs, pd.full((), 1.0, dtype=inputs[0].dtype))
+            return pd.add_n([pd.sum(pd.square(each)) for each in first])
+
+        return irtool.build(program_of(with_gradients(loss if order == 1 else penalty), feeds))(feeds)
 
     assert_close(gradients(pd.batch_norm_), gradients(pd.batch_norm_.function))
 
