@@ -83,6 +83,16 @@ def test_sums_keep_their_digits_whatever_the_layout(shape, axes):
     np.testing.assert_array_equal(*(reduce_sum(each, axes).astype("float32") for each in (x, np.asfortranarray(x))))
 
 
+@pytest.mark.parametrize("dtype", ["float64", "int32"])
+@pytest.mark.parametrize("sizes", [(1000, 30, 40), (30, 1000, 40), (40, 30, 1000), (126, 64, 128), (1, 600000, 1)])
+@pytest.mark.parametrize("batch", [(), (1,)])
+def test_thin_products_in_pieces(dtype, sizes, batch):
+    height, depth, width = sizes
+    x, y = (normal((*batch, depth, length), dtype, length).swapaxes(-1, -2) for length in (height, width))
+    expected = np.einsum("...mk,...nk->...mn", x, y)
+    np.testing.assert_allclose(FAST_PATHS[prim.matmul](x, y), expected, rtol=1e-12, atol=1e-12, strict=True)
+
+
 def with_special_values(shape, dtype, seed):
     x = normal(shape, seed=seed) * 3
     if dtype != "int32" and x.size > 100:

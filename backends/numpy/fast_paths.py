@@ -10,19 +10,12 @@ from ...ir.opdef import Kernel, OpDef
 from ...ir.types import Array
 from .depthwise import depthwise_conv
 from .memory import empty
+from .products import matmul
 from .reference import KERNELS, widened
 from .sums import reduce_sum
 from .windows import sliding
 
 _COLUMN_BYTES, _CACHED_ELEMENTS = 4 << 20, 1 << 14
-
-
-def matmul(x: Array, y: Array) -> Any:
-    if y.ndim > 2:
-        return KERNELS[prim.matmul](x, y)
-    rows = widened(x).reshape(math.prod(x.shape[:-1]), x.shape[-1])  # one BLAS call, not one for each batch
-    product = np.matmul(rows, widened(y).T, out=empty((len(rows), len(y)), rows.dtype))
-    return product.reshape(*x.shape[:-1], len(y))
 
 
 def conv(x: Array, weight: Array, groups: int, **geometry: Any) -> Any:
@@ -38,14 +31,14 @@ def conv(x: Array, weight: Array, groups: int, **geometry: Any) -> Any:
     if taps == 1 and groups == 1:
         return matmul(patches.reshape(*shape[:-1], channels), weight.reshape(filters, channels))
     result = empty(shape, x.dtype)
-    matrices = weight.reshape(groups, filters // groups, taps * channels).transpose(0, 2, 1)
+    matrices = weight.reshape(groups, filters // groups, taps * channels)
     # im2col, a band of rows at a time so that the columns stay small.
     band = max(_COLUMN_BYTES // max(patches[:, :1].nbytes, 1), 1)
     for top in range(0, shape[1], band):
         target = result[:, top : top + band]
         grouped = patches[:, top : top + band].reshape(*target.shape[:-1], *window, groups, channels)
         rows = np.ascontiguousarray(np.moveaxis(grouped, -2, 0)).reshape(groups, math.prod(target.shape[:-1]), -1)
-        target[...] = (rows @ matrices).transpose(1, 0, 2).reshape(target.shape)
+        target[...] = matmul(rows, matrices).transpose(1, 0, 2).reshape(target.shape)
     return result
 
 
