@@ -16,38 +16,44 @@ from .memory import empty
 from .windows import sliding
 
 Ints = Sequence[int]
+_FEW_CHANNELS = 32  # fewer make too short an inner loop on their own
 
 
 def depthwise_conv(x: Array, weight: Array, size: Ints, **geometry: Ints) -> Array:
     channels, *window, _ = weight.shape
     height, width = size
-    tiled = empty((*window, width, channels), x.dtype)
-    tiled[...] = np.ascontiguousarray(weight.transpose(1, 2, 3, 0))
-    taps = tiled.reshape(*window, width * channels)
-    result = empty((len(x), height, width * channels), x.dtype)
+    taps = empty((*window, width, channels), x.dtype)
+    taps[...] = np.ascontiguousarray(weight.transpose(1, 2, 3, 0))
+    result = empty((len(x), height, width, channels), x.dtype)
     reads_nothing = np.ones(height, bool)
     for rows, tap_rows, patches in _bands(x, window, size, **geometry):
-        np.einsum("nhijk,ijk->nhk", patches, taps[tap_rows], out=result[:, rows])
+        row = patches.shape[-2:]
+        weights, out = taps.reshape(*window, *row)[tap_rows], result.reshape(len(x), height, *row)[:, rows]
+        np.einsum("nhijwc,ijwc->nhwc", patches, weights, out=out)
         reads_nothing[rows] = False
     result[:, reads_nothing] = 0
-    return result.reshape(len(x), height, width, channels)
+    return result
 
 
 def depthwise_weight_gradient(x: Array, g: Array, window: Ints, size: Ints, **geometry: Ints) -> Array:
     """For each tap and channel, the sum of `g` times what that tap reads of `x`."""
-    (height, width), channels = size, x.shape[-1]
-    g = np.ascontiguousarray(g).reshape(len(x), height, width * channels)
-    totals = np.zeros((*window, channels), x.dtype)
+    g = np.ascontiguousarray(g)
+    totals = np.zeros((*window, x.shape[-1]), x.dtype)
     for rows, tap_rows, patches in _bands(x, window, size, **geometry):
-        by_pixel = np.einsum("nhijk,nhk->ijk", patches, g[:, rows], out=empty(patches.shape[2:], x.dtype))
-        totals[tap_rows] += np.einsum("ijwc->ijc", by_pixel.reshape(*by_pixel.shape[:2], width, channels))
+        factors = g.reshape(*g.shape[:2], *patches.shape[-2:])[:, rows]
+        sums = np.einsum("nhijwc,nhwc->ijwc", patches, factors, out=empty(patches.shape[2:], x.dtype))
+        by_pixel = sums.reshape(*sums.shape[:2], *g.shape[2:])
+        totals[tap_rows] += np.einsum("ijwc->ijc", by_pixel)
     return totals
 
 
 def _bands(
     x: Array, window: Ints, size: Ints, strides: Ints, padding: Ints, dilations: Ints, spread: Ints
 ) -> Iterator[tuple[slice, slice, Array]]:
-    """Rows of the result, the rows of taps that they use, and what those read, as `[N, row, *tap, pixel * channel]`."""
+    """Rows of the result, the rows of taps that they use, and what those read, as `[N, row, *tap, pixel, channel]`.
+
+    Where that is faster, a whole row counts as one pixel with many channels.
+    """
     images, height, _, channels = x.shape
     across = sliding(
         np.ascontiguousarray(x),
@@ -58,8 +64,9 @@ def _bands(
         dilations=(1, dilations[1]),
         spread=(1, spread[1]),
     )
-    # This copies only if a stride leaves gaps between the pixels.
-    lines = across[:, :, :, 0].swapaxes(2, 3).reshape(images, height, window[1], size[1] * channels)
+    lines = across[:, :, :, 0].swapaxes(2, 3)
+    if strides[1] == 1 or channels < _FEW_CHANNELS:
+        lines = lines.reshape(images, height, window[1], 1, size[1] * channels)  # a copy, if a stride leaves gaps
     per_image, per_line, *within_line = lines.strides
     for band in _rows_read(height, window[0], size[0], strides[0], padding[0], dilations[0], spread[0]):
         rows, tap_rows, first_line, lines_per_row, lines_per_tap = band
