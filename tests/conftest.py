@@ -15,6 +15,11 @@ settings.register_profile(
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since many tests wait for other processes."""
+    return os.cpu_count() + 1
+
+
 @pytest.fixture
 def command(capsys, monkeypatch, tmp_path):
     """Runs `irtool` in an empty folder, and gives its standard output, or its standard error if it should fail."""
