@@ -25,7 +25,7 @@ test-simulated: $(BIN)/.ready
 	$(ON_GPUSIM) $(BIN)/python -m pytest -q -n auto tests/gpu
 
 test-long: $(BIN)/.ready
-	EVERY_CASE=1 $(BIN)/python -m pytest -q -n auto $(patsubst %,tests/test_%.py,ops onnx onnxruntime outputs)
+	EVERY_CASE=1 $(BIN)/python -m pytest -q -n auto $(patsubst %,tests/test_%.py,ops onnx onnxruntime outputs paddle3 higher_orders)
 	HYPOTHESIS_PROFILE=long $(BIN)/python -m pytest -q -n auto tests/test_laws.py
 	$(BIN)/python tools/plant_bugs.py
 	$(BIN)/python tools/fuzz_readers.py

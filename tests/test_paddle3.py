@@ -1,6 +1,7 @@
 """Reading and writing Paddle's two formats, with no Paddle. in_paddle.py has Paddle run the same exports."""
 
 import json
+import os
 import shutil
 
 import numpy as np
@@ -64,7 +65,7 @@ def test_writes_what_paddle_3_saved(tmp_path, file, name, suffix):
 
 
 @each_format
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+@pytest.mark.parametrize("case", CASES[:: 1 if os.environ.get("EVERY_CASE") else 3], ids=lambda case: case.name)
 def test_op_reads_back(tmp_path, case, suffix):
     if export(case, path := tmp_path / f"model{suffix}"):
         results = irtool.build(irtool.load(path))(case.inputs)
