@@ -1,16 +1,15 @@
 """Adds gradients to a program, and lets its caller supply those of its outputs."""
 
-import itertools
 from collections.abc import Iterable, Mapping, Sequence
 
 from ...ir import pd
 from ...ir.autodiff import backpropagate, typed_like
 from ...ir.core import Op, Value
+from ...ir.dependence import unused_symbols
 from ...ir.errors import IrtoolError
 from ...ir.internal_ops import loss_seed
 from ...ir.names import gradient_name, gradient_of
 from ...ir.program import Program
-from ...ir.sizes import symbol
 from ...ir.trainable import trainable_parameters as trainable_parameters
 from ...ir.types import FLOATS, TensorType
 from ..manager import register_pass
@@ -58,14 +57,20 @@ def _variables(program: Program, names: Iterable[str]) -> dict[str, Value]:
     return values
 
 
+def add_seed_input(program: Program, name: str, like: Value) -> Value:
+    """An input for the gradient of `like`. An input's size is a number or a symbol, so each other size gets its own."""
+    fresh = unused_symbols(program.body)
+    shape = tuple(size if isinstance(size, int) else next(fresh) for size in like.shape)
+    seed = Value(TensorType(like.dtype, shape), name=name)
+    program.body.arguments += (seed,)
+    return seed
+
+
 def _supply(program: Program, name: str) -> None:
     if (key := gradient_name(name)) in program.inputs:
         return
     value, fill = _variables(program, [name])[name], seeds_of(program).get(name)
-    taken = {str(size) for each in program.body.arguments for size in each.shape}
-    fresh = (symbol(f"d{number}") for number in itertools.count() if f"d{number}" not in taken)
-    shape = tuple(size if isinstance(size, int) else next(fresh) for size in value.shape)
-    program.body.arguments += (given := Value(TensorType(value.dtype, shape), name=key),)
+    given = add_seed_input(program, key, value)
     if fill is not None and fill.op is not None:
         with program.builder(before=fill.op):
             seed = typed_like(given, value)

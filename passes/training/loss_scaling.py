@@ -1,10 +1,11 @@
 """Scales the loss up, so that small gradients do not vanish in float16."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
 from ...ir import pd
 from ...ir.builtin import SET_PARAMETER, parameter, set_parameter
 from ...ir.core import Op, Value
+from ...ir.dependence import following
 from ...ir.internal_ops import loss_seed
 from ...ir.lazy import np
 from ...ir.names import CLEAN_STEPS, LOSS_SCALE
@@ -24,14 +25,14 @@ def scale_loss(program: Program, *, initial: float = 32768.0, interval: int = 10
     """
     if any(map(_rules_out_scaling, program.body.walk())):
         return
-    marks = [op for op in program.body if op.definition is pd.gradient]
-    seeds = _loss_seeds(program)
-    following = _following(program, seeds, short_of=marks)
-    marks = [op for op in marks if op["x"] in following]
+    unmarked = [op for op in program.body if op.definition is not pd.gradient]  # a seed is followed up to a mark
+    seeds = _loss_seeds(program, unmarked)
+    seeded = following(unmarked, seeds)
+    marks = [op for op in program.body if op.definition is pd.gradient and op["x"] in seeded]
     if not marks:
         return
     leading = _leading_to(program, [op["x"] for op in marks])
-    scaled = {value for value in following & leading if value.dtype in FLOATS}
+    scaled = {value for value in seeded & leading if value.dtype in FLOATS}
     with program.builder(before=program.body.first):
         scale = parameter(LOSS_SCALE, TensorType(DType.f32, ()))
         clean_steps = parameter(CLEAN_STEPS, TensorType(DType.i64, ()))
@@ -61,21 +62,12 @@ def _rules_out_scaling(op: Op) -> bool:
     return is_own or op.definition is pd.dgc or op.definition.family is Family.COLLECTIVE
 
 
-def _loss_seeds(program: Program) -> list[Value]:
+def _loss_seeds(program: Program, unmarked: list[Op]) -> list[Value]:
     """Not those of the gradients inside a loss, as in a gradient penalty: the loss is not linear in them."""
     seeds = {op["loss"]: op.result for op in program.body if op.definition is loss_seed}
     variables = program.variables
     seeds |= {variables[name]: seed for name, seed in seeds_of(program).items() if name in variables}
-    marks = [op for op in program.body if op.definition is pd.gradient]
-    return [seed for seed in seeds.values() if _following(program, [seed], short_of=marks).isdisjoint(seeds)]
-
-
-def _following(program: Program, values: Iterable[Value], short_of: Collection[Op]) -> set[Value]:
-    reached, stops = set(values), set(short_of)
-    for op in program.body:
-        if op not in stops and not reached.isdisjoint(op.reads()):
-            reached.update(op.results)
-    return reached
+    return [seed for seed in seeds.values() if following(unmarked, [seed]).isdisjoint(seeds)]
 
 
 def _leading_to(program: Program, values: Iterable[Value]) -> set[Value]:

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeAlias, TypeVar
 
-from ...ir import pd, prim, sizes
+from ...ir import pd, prim
 from ...ir.builtin import IF, PARAMETER, SCAN, SET_PARAMETER, WHILE
-from ...ir.core import Block, Op, Value, leaves
+from ...ir.core import Block, Op, Value
+from ...ir.dependence import symbols_in
 from ...ir.names import SEED
 from ...ir.opdef import Family
 from ...ir.program import Program
 from ...ir.rebuild import rebuild
-from ...ir.sizes import Expr
 
 # A string is the name of a size.
 Node: TypeAlias = Op | Value | str
@@ -40,11 +40,6 @@ def pruned(program: Program) -> Program:
             _narrow(op, needs.kept)
     program.body.arguments = tuple(x for x in program.body.arguments if x in needs.kept)
     return rebuild(program, only=needs.kept.__contains__)
-
-
-def _size_names(arguments: Iterable[object]) -> list[str]:
-    found = (leaf for leaf in leaves(tuple(arguments)) if isinstance(leaf, Expr))
-    return [each.text for leaf in found for each in sizes.symbols(leaf)]
 
 
 class _Needs:
@@ -94,12 +89,12 @@ class _Needs:
         return lacking
 
     def _input_with(self, size: str, also_kept: set[Node]) -> Value:
-        candidates = [x for x in self._inputs.values() if size in _size_names(x.shape)]
+        candidates = [x for x in self._inputs.values() if size in symbols_in(x.shape)]
         return next((x for x in candidates if x in self.kept or x in also_kept), candidates[0])
 
 
 def _needs_of(op: Op) -> Iterator[tuple[Node, list[Node]]]:
-    yield op, [*op.operands, *_size_names(op.arguments.values())]
+    yield op, [*op.operands, *symbols_in(op.arguments.values())]
     defined: list[Node] = [*op.results, *map(str, op.symbols)]
     for node in defined:
         yield node, [op]

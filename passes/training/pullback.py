@@ -6,12 +6,10 @@ from collections.abc import Container, Sequence
 import attrs
 
 from ...ir.autodiff import backpropagate, typed_like
-from ...ir.core import Value
 from ...ir.names import gradient_name
 from ...ir.program import Program
 from ...ir.rebuild import rebuild
-from ...ir.sizes import symbol
-from ...ir.types import TensorType
+from .gradients import add_seed_input
 
 
 @attrs.frozen
@@ -28,17 +26,13 @@ def pullback(program: Program, outputs: Sequence[str], inputs: Sequence[str]) ->
     program = rebuild(program)
     ops = list(program.body)[:-1]
     taken = {*program.inputs, *program.output_names}
-    sizes = {size for value in program.body.arguments for size in value.shape}
-    fresh = (size for number in itertools.count() if (size := symbol(f"seed{number}")) not in sizes)
     seeds, terms = {}, []
     with program.builder():
         for name in outputs:
             output = program.outputs[name]
             seeds[name] = _unused(gradient_name(name), taken)
             taken.add(seeds[name])
-            shape = tuple(size if isinstance(size, int) else next(fresh) for size in output.shape)
-            seed = Value(TensorType(output.dtype, shape), name=seeds[name])
-            program.body.arguments += (seed,)
+            seed = add_seed_input(program, seeds[name], output)
             terms.append((output, typed_like(seed, output)))
         sources = {name: program.inputs[name] for name in inputs}
         found = backpropagate(ops, terms, sources.values(), relocate=True)

@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterable, Sequence
 
 from ...ir import prim, sizes
 from ...ir.builtin import PARAMETER, YIELD, yield_values
-from ...ir.core import Block, Op, Value, leaves
+from ...ir.core import Block, Op, Value
+from ...ir.dependence import symbols_in, unused_symbols
 from ...ir.errors import IrtoolError
 from ...ir.names import gradient_of
 from ...ir.opdef import Builder, Family, SymbolSupply
@@ -67,7 +68,7 @@ class Split:
         effects = [op for op in self._ops if op.has_effect and op not in seeded]
         forward = self._needed([*self._outputs.values(), *(need for op in effects for need in _needs(op))])
         forward.update(effects)
-        known = set(_symbols_in(size for value in self._inputs.values() for size in value.shape))
+        known = set(symbols_in(size for value in self._inputs.values() for size in value.shape))
         known |= {str(each) for op in forward for each in op.symbols}
         return forward | {op for op in self._ops if op.definition is prim.require and known >= set(_needs(op))}
 
@@ -91,8 +92,8 @@ class Split:
         known = [size for value in self._inputs.values() for size in value.shape]
         known += [each for op in self._ops if op in self._forward for each in op.symbols]
         used = {need for op in ops for need in _needs(op)}
-        used |= _symbols_in(size for value in saved.values() for size in value.shape).keys()
-        return saved, [symbol for text, symbol in _symbols_in(known).items() if text in used]
+        used |= symbols_in(size for value in saved.values() for size in value.shape).keys()
+        return saved, [symbol for text, symbol in symbols_in(known).items() if text in used]
 
     def _needed(self, needs: Iterable[_Need], given: Collection[Op] = ()) -> set[Op]:
         """The ops that these needs lead back to, short of the `given` ones."""
@@ -108,8 +109,8 @@ class Split:
     def _following(self, seeds: Iterable[str]) -> set[Op]:
         """The ops that depend on these seeds, or on their sizes."""
         reached: set[_Need] = {self._seeds[name] for name in seeds}
-        others = _symbols_in(size for value in self._inputs.values() for size in value.shape)
-        reached |= _symbols_in(size for name in seeds for size in self._seeds[name].shape).keys() - others.keys()
+        others = symbols_in(size for value in self._inputs.values() for size in value.shape)
+        reached |= symbols_in(size for name in seeds for size in self._seeds[name].shape).keys() - others.keys()
         following = set()
         for op in self._ops:
             if not reached.isdisjoint(_needs(op)):
@@ -175,7 +176,7 @@ class Split:
             rebuilder.sizes.update(zip(map(str, self._data_sizes), prim.sizes_of(listed)))
         # An input's size is a number or a symbol of its own, so each other size gets a symbol to stand for it.
         plain = {size for value in self._program.body.arguments for size in value.shape}
-        fresh = (symbol for n in itertools.count() if (symbol := sizes.symbol(f"saved{n}")) not in plain)
+        fresh = unused_symbols(self._program.body)
         stand_ins: dict[Size, Size] = {}
         for name, value in saved.items():
             for size in value.shape:
@@ -195,9 +196,4 @@ def _needs(op: Op) -> list[_Need]:
     """The values that it reads, and the symbols in its arguments and types, those of its regions included."""
     inside = [op, *(inner for region in op.regions for inner in region.walk())]
     parts = tuple((*each.arguments.values(), *(result.shape for result in each.results)) for each in inside)
-    return [*op.reads(), *_symbols_in(leaves(parts))]
-
-
-def _symbols_in(items: Iterable[object]) -> dict[str, Expr]:
-    expressions = (item for item in items if isinstance(item, Expr))
-    return {symbol.text: sizes.from_atom(symbol) for each in expressions for symbol in sizes.symbols(each)}
+    return [*op.reads(), *symbols_in(parts)]

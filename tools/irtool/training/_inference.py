@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from ..backends.ranks.rings import collectives_of
-from ..ir import IrtoolError, Op, Program, Value, prim
+from ..ir import IrtoolError, Op, Program, prim
 from ..ir.arguments import checked
+from ..ir.dependence import following
 from ..ir.errors import IrtoolWarning
 from ..ir.names import SEED
 from ..ir.opdef import Family
@@ -44,10 +45,8 @@ def inference_program(program: Program, outputs: Sequence[str], state: Mapping[s
 
 def _read_stored_weights(program: Program) -> None:
     """Whatever reads a weight after the optimiser has moved it gets the stored one, in which that step is taken."""
-    from_gradients: set[Value] = set()
-    for op in program.body:
-        if is_backward(op) or not from_gradients.isdisjoint(op.reads()):
-            from_gradients.update(op.results)
+    gradients = [result for op in program.body if is_backward(op) for result in op.results]
+    from_gradients = following(program.body, gradients)
     parameters = program.parameters
     for name, value in program.updates.items():
         if value in from_gradients and name in parameters:
