@@ -25,7 +25,7 @@ test-simulated: $(BIN)/.ready
 	$(ON_GPUSIM) $(BIN)/python -m pytest -q -n auto tests/gpu
 
 test-long: $(BIN)/.ready
-	EVERY_CASE=1 $(BIN)/python -m pytest -q -n auto $(patsubst %,tests/test_%.py,ops onnx onnxruntime outputs paddle3 higher_orders)
+	EVERY_CASE=1 $(BIN)/python -m pytest -q -n auto $(patsubst %,tests/test_%.py,ops onnx onnxruntime outputs paddle3 paddle3_ops higher_orders)
 	HYPOTHESIS_PROFILE=long $(BIN)/python -m pytest -q -n auto tests/test_laws.py
 	$(BIN)/python tools/plant_bugs.py
 	$(BIN)/python tools/fuzz_readers.py
@@ -51,9 +51,10 @@ ops-table: $(BIN)/.ready
 	$(BIN)/python -X utf8 tools/list_ops.py > docs/ops.md
 
 fixtures-paddle3: $(BIN)/.ready .venv-paddle-3.0.0/bin/python $(PADDLE3)
-	$(BIN)/python tools/record_signatures.py .venv-paddle-3.0.0
+	$(BIN)/python tools/record_signatures.py .venv-paddle-3.0.0 .venv-paddle-3.3.1
 	.venv-paddle-3.0.0/bin/python tools/record_paddle3.py
 	$(PADDLE3) tools/record_paddle3.py
+	$(PADDLE3) tools/record_paddle3_ops.py $(FAMILIES)
 
 bench: $(BIN)/.ready $(PADDLE2) $(PADDLE3) $(PEERS)
 	$(BIN)/python tools/bench.py --paddle2 $(PADDLE2) --paddle3 $(PADDLE3) --peers $(PEERS) $(PARTS) $(OPTIONS)

@@ -9,13 +9,13 @@ import numpy as np
 
 import irtool
 from irtool.backends.numpy.host import unstable_sorts
-from irtool.translator.legacy.load import load_legacy
+from irtool.translator.storage import parse_model
 
 FIXTURES = Path(__file__).parent / "fixtures"
 MODELS = FIXTURES / "models"
 MODEL_NAMES = sorted(path.parent.name for path in MODELS.glob("*/inputs0.npz"))
 # Relative to the largest expected value. Paddle truncates to float16 where others round.
-TOLERANCES = {"float16": 2e-3, "float32": 2e-5, "float64": 1e-7}
+TOLERANCES = {"float16": 2e-3, "float32": 2e-5, "float64": 1e-7, "complex64": 2e-5, "complex128": 1e-7}
 
 # In these the results show the order that Paddle's unstable sorts give to equal elements. Triton's is by index.
 TIED = {
@@ -46,7 +46,8 @@ class OpCase:
     expected: dict
 
     def load(self):
-        return load_legacy(Path(f"{self.name}.pdmodel"), self.data, None)
+        suffix = ".json" if self.data.startswith(b"{") else ".pdmodel"
+        return parse_model(Path(self.name + suffix), self.data, None)
 
     def expected_on(self, backend):
         is_by_index = backend == "triton" and self.name in TIED
@@ -83,7 +84,7 @@ def assert_close(actual, expected):
     for name, wanted in expected.items():
         got = actual[name]
         assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), name
-        if wanted.dtype.kind == "f":
+        if wanted.dtype.kind in "fc":
             scale = float(np.abs(wanted[np.isfinite(wanted)]).max(initial=0))
             np.testing.assert_allclose(got, wanted, rtol=0, atol=TOLERANCES[wanted.dtype.name] * scale, err_msg=name)
         else:

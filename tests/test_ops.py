@@ -17,7 +17,7 @@ from irtool.translator.legacy.legacy_op import RULES
 sys.path.append(str(Path(__file__).parents[1] / "tools"))
 from list_ops import recorded_types
 
-CASES, GRADIENTS = op_cases(), op_cases("gradients.npz")
+CASES, GRADIENTS = op_cases(), op_cases("gradients/*.npz")
 SAMPLE = CASES[:: 1 if os.environ.get("EVERY_CASE") else 4]
 sampled = pytest.mark.parametrize("case", SAMPLE, ids=lambda case: case.name)
 
@@ -75,7 +75,7 @@ def test_backward_op_matches_paddle(case):
     actual, expected = irtool.build(case.load())(case.inputs), dict(case.expected)
     actual = {name: x for name, x in actual.items() if not name.endswith(".lod")}
     slopes = dict(zip(actual, expected.pop("slopes"), strict=True))
-    if case.name.removeprefix("gradients.") in WRONG_IN_PADDLE:
+    if case.name in WRONG_IN_PADDLE:
         differing = [name for name in actual if not np.allclose(actual[name], expected[name], atol=1e-4)]
         assert differing
         for name in differing:

@@ -58,7 +58,7 @@ def families() -> dict[str, list[str]]:
 
 def recorded_types() -> set[str]:
     programs = [path.read_bytes() for kind in ("training", "exports") for path in (FIXTURES / kind).rglob("*.pdmodel")]
-    for path in [*FIXTURES.glob("ops/*.npz"), FIXTURES / "gradients.npz", FIXTURES / "higher_orders.npz"]:
+    for path in [*FIXTURES.glob("ops/*.npz"), *FIXTURES.glob("gradients/*.npz"), FIXTURES / "higher_orders.npz"]:
         with np.load(path) as arrays:
             programs += [arrays[key].tobytes() for key in arrays if key.split("|")[1] == "program"]
     for path in FIXTURES.glob("ranks/*.npz"):

@@ -1,7 +1,7 @@
 """Records the tests' expected values from Paddle 2.6.2. Run it with `make fixtures`.
 
 Usage: record_fixtures.py [FAMILY...], where a family is NAME for tools/fixtures/ops_NAME.py,
-or one of models, networks, steps, fine_tuning, exports, ranks, gradients and higher_orders.
+or one of models, networks, steps, fine_tuning, exports, ranks and higher_orders.
 """
 
 import importlib
@@ -27,7 +27,6 @@ def main(families: list[str]) -> None:
         "fine_tuning": lambda: fine_tuning.record(FIXTURES / "fine_tuning"),
         "exports": lambda: exports.record(FIXTURES / "exports"),
         "ranks": lambda: ranks.record(FIXTURES / "ranks"),
-        "gradients": lambda: gradients.record(FIXTURES / "ops", FIXTURES / "gradients.npz"),
         "higher_orders": lambda: higher_orders.record(FIXTURES / "higher_orders.npz"),
     }
     for family in families or [*known, *others]:
@@ -38,6 +37,7 @@ def main(families: list[str]) -> None:
             recording.start(family)
             importlib.import_module(f"fixtures.ops_{family}")
             recording.finish(FIXTURES / "ops" / f"{family}.npz")
+            gradients.record(FIXTURES / "ops" / f"{family}.npz", FIXTURES / "gradients" / f"{family}.npz")
 
 
 if __name__ == "__main__":

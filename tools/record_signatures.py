@@ -1,6 +1,7 @@
 """Records how Paddle declares the PIR ops that irtool knows, from the C++ header in its wheel.
 
-Usage: record_signatures.py ENVIRONMENT, where Paddle 3.0.0 is installed: its attribute types are those of version 1.
+Usage: record_signatures.py OLDEST NEWEST, two environments. OLDEST has Paddle 3.0.0, whose attribute types are those
+of version 1. The ops that only NEWEST has are marked as new.
 """
 
 import json
@@ -10,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from irtool.ir.core import OPS
-from irtool.translator.pir.importers import IMPORTERS
+from irtool.translator.pir import importers  # noqa: F401 (fills IMPORTERS)
+from irtool.translator.pir.pir_op import IMPORTERS
 
 TARGET = Path(__file__).resolve().parent.parent / "translator" / "pir" / "signatures.json"
 HEADER = "lib/*/site-packages/paddle/include/paddle/fluid/pir/dialect/operator/ir/pd_op.h"
@@ -46,14 +48,21 @@ def signature(declaration: str) -> dict[str, Any]:
     }
 
 
-def main(environment: Path) -> None:
-    lines = {}
+def signatures_in(environment: Path) -> dict[str, dict[str, Any]]:
+    found = {}
     for declaration in next(environment.glob(HEADER)).read_text().split("\nclass "):
         name = re.search(r'return "pd_op\.(\w+)"', declaration)
         if name and (f"pd.{name[1]}" in OPS or name[1] in IMPORTERS) and not FOR_TRAINING.fullmatch(name[1]):
-            lines[name[1]] = f'"{name[1]}": {json.dumps(signature(declaration))}'
-    TARGET.write_text("{\n" + ",\n".join(lines[name] for name in sorted(lines)) + "\n}\n")
+            found[name[1]] = signature(declaration)
+    return found
+
+
+def main(oldest: Path, newest: Path) -> None:
+    marked = {name: fields | {"is_new": True} for name, fields in signatures_in(newest).items()}
+    signatures = marked | signatures_in(oldest)
+    lines = (f'"{name}": {json.dumps(signatures[name])}' for name in sorted(signatures))
+    TARGET.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(*map(Path, sys.argv[1:]))

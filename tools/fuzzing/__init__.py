@@ -1,5 +1,8 @@
 """The differential fuzzer. docs/fuzzing.md describes it. Importing a family enters its generators in the table."""
 
-from . import ops_arithmetic, ops_detection, ops_layers, ops_quantization, ops_sequences, ops_shapes
+import importlib
+import pkgutil
 
-__all__ = ["ops_arithmetic", "ops_detection", "ops_layers", "ops_quantization", "ops_sequences", "ops_shapes"]
+for _module in pkgutil.iter_modules(__path__):
+    if _module.name.startswith("ops_"):
+        importlib.import_module(f"{__name__}.{_module.name}")

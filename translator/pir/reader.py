@@ -27,7 +27,8 @@ from ..legacy.variables import Content, LodTensor, Unset
 from ..long_sizes import with_short_sizes
 from ..writers.lowering import sweep
 from .encoding import Json, decode_attribute, decode_type
-from .importers import PirOp, find_importer
+from .importers import find_importer
+from .pir_op import PirOp
 from .signatures import SIGNATURES
 from .versions import RELEASES
 

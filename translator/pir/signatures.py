@@ -24,9 +24,10 @@ class Signature:
     attributes: dict[str, list[Any]]
     results: list[str]
     has_gradient: bool = False
+    is_new: bool = False  # Paddle 3.0 lacks it, so it is read but never written
 
 
-# Paddle declares these outside the generated header, or only since 3.0.
+# Paddle declares these outside the generated header.
 _BY_HAND = {
     "expand": Signature(["x", "shape"], {}, ["out"], has_gradient=True),
     "increment": Signature(["x"], {"value": ["f32", 1.0]}, ["out"]),
@@ -39,7 +40,6 @@ _BY_HAND = {
     "array_to_tensor": Signature(["x"], {}, ["out", "out_index"]),
     "slice_array_dense": Signature(["input", "starts"], {}, ["out"]),
     "select_input": Signature(["mask", "if_false", "if_true"], {}, ["out"]),
-    "linear_v2": Signature(["input", "weight", "bias"], {"transpose_weight": ["bool", False]}, ["out"]),
 }
 _RECORDED = json.loads(resources.files(__package__).joinpath("signatures.json").read_text())
 SIGNATURES = {name: Signature(**fields) for name, fields in _RECORDED.items()} | _BY_HAND

@@ -86,7 +86,7 @@ def write_pir(program: Program, version: int | None = None, plain_ops: bool = Fa
 
 def _has_twin(op: Op) -> bool:
     name = op.name.removeprefix("pd.")
-    if name not in SIGNATURES or name in UNLIKE or _SPELLED_OUT.fullmatch(name):
+    if name not in SIGNATURES or SIGNATURES[name].is_new or name in UNLIKE or _SPELLED_OUT.fullmatch(name):
         return False
     if any(map(is_nan, leaves(tuple(op.arguments.values())))):
         return False  # Paddle writes a NaN into its JSON, but cannot read one

@@ -1,94 +1,24 @@
-"""Builds `pd` ops from PIR ops. Most need only their twin of the same name, and the rest have a function here."""
+"""The PIR ops that differ from their `pd` twins in their arguments or their meaning."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from ...ir import pd, prim
-from ...ir.core import OPS, Value
-from ...ir.errors import IrtoolError
-from ...ir.opdef import OpDef, as_tuple
-from ...ir.pd._common import round_to_even
-from ...ir.pd.resizing import CENTRED_ALWAYS
-from ...ir.types import FLOATS, DType
-from ..legacy.regions import select
-from ..legacy.rules.arrays import as_tensor, element_of, length_of, with_element
-from ..legacy.stacks import count_to
-from ..legacy.variables import ListedArray, LodTensor
-from ..writers.conventions import INTERPOLATIONS, outputs_of
-from ..writers.parameters import is_literal, with_literals
-from .signatures import RENAMED, SIGNATURES, UNLIKE, means_the_same
-from .versions import RELEASES, attributes_in
+from ....ir import pd, prim
+from ....ir.core import OPS, Value
+from ....ir.errors import IrtoolError
+from ....ir.pd._common import round_to_even
+from ....ir.pd.resizing import CENTRED_ALWAYS
+from ....ir.types import FLOATS, DType
+from ...legacy.regions import select
+from ...legacy.rules.arrays import as_tensor, element_of, length_of, with_element
+from ...legacy.stacks import count_to
+from ...legacy.variables import ListedArray, LodTensor
+from ...writers.conventions import INTERPOLATIONS
+from ...writers.parameters import is_literal, with_literals
+from ..pir_op import IMPORTERS, PirOp, ignoring, importer
 
-# Attributes that choose a device or an algorithm, annotate an op, or repeat what its operands tell.
-_HARMLESS = frozenset(
-    """place struct_name stop_gradient persistable op_role chunk_id origin_id op_callstack op_namescope name is_test
-    infer_flags im2col_step numeric_stable_mode sparse target_shape return_index return_inverse return_counts
-    is_sorted is_inplace""".split()
-)
-
-
-class PirOp:
-    """The operands and attributes of an op, by name. Whatever is not taken must be harmless or have its default."""
-
-    def __init__(self, name: str, arguments: dict[str, Any]) -> None:
-        self.name, self.arguments = name, arguments
-
-    def take(self, name: str, *default: Any) -> Any:
-        if name not in self.arguments and not default:
-            raise IrtoolError(f"the attribute {name} is missing")
-        return self.arguments.pop(name, *default)
-
-    def ignore(self, *names: str) -> None:
-        for name in names:
-            self.arguments.pop(name, None)
-
-    def build(self, definition: OpDef[..., Any] | None = None, /, **given: Any) -> list[Any]:
-        """Build its twin, or another op, from the arguments of the same names, and give the outputs."""
-        definition, renamed = definition or OPS[f"pd.{self.name}"], RENAMED.get(self.name, {})
-        for name in definition.parameters:
-            if renamed.get(name, name) in self.arguments:
-                given.setdefault(name, self.take(renamed.get(name, name)))
-        arguments = with_literals(definition, definition.bind((), given))
-        if not means_the_same(definition, arguments):
-            raise IrtoolError("these arguments are not supported: Paddle 3 has changed what the op does with them")
-        return outputs_of(definition, arguments, as_tuple(definition(**arguments)))
-
-    def check_all_taken(self) -> None:
-        declared = attributes_in(max(RELEASES), self.name)
-        for name, value in self.arguments.items():
-            defaults = [tuple(each) if isinstance(each, list) else each for each in declared.get(name, ())[1:]]
-            if name not in _HARMLESS and value is not None and value not in defaults:
-                what = f"input {name}" if isinstance(value, Value) else f"attribute {name}={value}"
-                raise IrtoolError(f"the {what} is not supported")
-
-
-Importer = Callable[[PirOp], Sequence[Any]]
-IMPORTERS: dict[str, Importer] = {}
-
-
-def find_importer(name: str) -> Importer | None:
-    twin = OPS.get(f"pd.{name}")
-    has_twin = twin is not None and name in SIGNATURES and name not in UNLIKE and "key" not in twin.parameters
-    return IMPORTERS.get(name) or (PirOp.build if has_twin else None)
-
-
-def _importer(*names: str) -> Callable[[Importer], Importer]:
-    def register(build: Importer) -> Importer:
-        IMPORTERS.update(dict.fromkeys(names, build))
-        return build
-
-    return register
-
-
-def _ignoring(names: str, *ignored: str) -> None:
-    @_importer(*names.split())
-    def build(op: PirOp) -> Sequence[Any]:
-        op.ignore(*ignored)
-        return op.build()
-
-
-_ignoring("rnn", "input_size", "hidden_size", "seed", "dropout_state_in")
-_ignoring("p_norm", "epsilon")
+ignoring("rnn", "input_size", "hidden_size", "seed", "dropout_state_in")
+ignoring("p_norm", "epsilon")
 IMPORTERS.update({
     "full_with_tensor": lambda op: op.build(pd.full),
     "empty": lambda op: op.build(pd.full, value=0),
@@ -108,51 +38,51 @@ IMPORTERS.update({
 })  # fmt: skip
 
 
-@_importer("create_array")
+@importer("create_array")
 def create_array(op: PirOp) -> Sequence[Any]:
     op.ignore("dtype")
     return [ListedArray()]
 
 
-@_importer("slice_array_dense")
+@importer("slice_array_dense")
 def array_element(op: PirOp) -> Sequence[Any]:
     array, starts = op.take("input"), op.take("starts")
     index = pd.cast(starts if isinstance(starts, Value) else starts[0], dtype=DType.i64)
     return [element_of(array, pd.remainder(index, length_of(array)))]
 
 
-@_importer("full_int_array")
+@importer("full_int_array")
 def full_int_array(op: PirOp) -> Sequence[Any]:
     values = op.take("value")
     return op.build(pd.assign_value, shape=(len(values),), values=values)
 
 
-@_importer("assign_value_", "assign_out_")
+@importer("assign_value_", "assign_out_")
 def overwrite(op: PirOp) -> Sequence[Any]:
     op.ignore("output")
     return op.build(pd.assign if op.name == "assign_out_" else pd.assign_value)
 
 
-@_importer("memcpy", "memcpy_d2h", "memcpy_h2d")
+@importer("memcpy", "memcpy_d2h", "memcpy_h2d")
 def memcpy(op: PirOp) -> Sequence[Any]:
     op.ignore("dst_place_type")
     return op.build(pd.assign)
 
 
-@_importer("assert")
+@importer("assert")
 def assertion(op: PirOp) -> Sequence[Any]:
     op.ignore("data", "summarize")
     return op.build(message="an assertion of the program is false")
 
 
-@_importer("select_input")
+@importer("select_input")
 def select_input(op: PirOp) -> Sequence[Any]:
     then, otherwise = LodTensor(op.take("if_true")), LodTensor(op.take("if_false"))
     chosen = select(pd.cast(op.take("mask"), dtype=DType.bool), then, otherwise)
     return [chosen]
 
 
-@_importer("arange")
+@importer("arange")
 def arange(op: PirOp) -> Sequence[Any]:
     dtype = op.take("dtype")
     return op.build(**{name: _converted(op.take(name), dtype) for name in pd.arange.parameters})
@@ -162,29 +92,29 @@ def _converted(x: Value, dtype: DType) -> Value:
     return x if x.dtype is dtype else pd.cast(x, dtype=dtype)
 
 
-@_importer("expand_as")
+@importer("expand_as")
 def expand_as(op: PirOp) -> Sequence[Any]:
     return op.build() if op.arguments["y"] else op.build(pd.expand, shape=op.take("target_shape"))
 
 
-@_importer("unbind")
+@importer("unbind")
 def unbind(op: PirOp) -> Sequence[Any]:
     x, axis = op.take("input"), op.take("axis")
     return op.build(pd.unstack, x=x, axis=axis, num=prim.static(x.shape[axis], "the size of the axis to unbind"))
 
 
-@_importer("linear_v2")
+@importer("linear_v2")
 def linear(op: PirOp) -> Sequence[Any]:
     product = pd.matmul(op.take("input"), op.take("weight"), transpose_y=op.take("transpose_weight", False))
     return [pd.add(product, op.take("bias"))]
 
 
-@_importer("prod", "logsumexp", "frobenius_norm")
+@importer("prod", "logsumexp", "frobenius_norm")
 def reduction(op: PirOp) -> Sequence[Any]:
     return op.build(axis=()) if op.take("reduce_all", False) else op.build()
 
 
-@_importer("round")
+@importer("round")
 def rounding(op: PirOp) -> Sequence[Any]:
     """Paddle 3 rounds halves to the even neighbour."""
     x, unit = op.take("x"), 10.0 ** op.take("decimals", 0)
@@ -193,27 +123,27 @@ def rounding(op: PirOp) -> Sequence[Any]:
     return [round_to_even(x * unit) / unit]
 
 
-@_importer("grid_sample")
+@importer("grid_sample")
 def grid_sample(op: PirOp) -> Sequence[Any]:
     mode = op.take("mode", "bilinear")
     return op.build(mode="nearest_even" if mode == "nearest" else mode)
 
 
-@_importer("digamma")
+@importer("digamma")
 def digamma(op: PirOp) -> Sequence[Any]:
     """Paddle 3 gives the limit at zero, from the side of its sign."""
     x = op.take("x")
     return [prim.where(prim.eq(x, 0), -1.0 / x, pd.digamma(x))]
 
 
-@_importer("hardshrink")
+@importer("hardshrink")
 def hardshrink(op: PirOp) -> Sequence[Any]:
     """Paddle 3 keeps what is exactly at the threshold."""
     x = op.take("x")
     return [prim.where(prim.abs(x) < op.take("threshold", 0.5), 0, x)]
 
 
-@_importer("put_along_axis")
+@importer("put_along_axis")
 def put_along_axis(op: PirOp) -> Sequence[Any]:
     """Paddle 3 rounds a mean of integers down, and not towards zero."""
     if op.arguments.get("reduce") != "mean" or op.arguments["arr"].dtype in FLOATS:
@@ -225,7 +155,7 @@ def put_along_axis(op: PirOp) -> Sequence[Any]:
     return [pd.floor_divide(total, count)]
 
 
-@_importer("quantize_linear", "dequantize_linear")
+@importer("quantize_linear", "dequantize_linear")
 def quantizer(op: PirOp) -> Sequence[Any]:
     """Paddle 3 takes the levels from qmin and qmax, whatever bit_length says."""
     bit_length = op.take("bit_length", 8)
@@ -238,7 +168,7 @@ def quantizer(op: PirOp) -> Sequence[Any]:
     return op.build(bit_length=bit_length)
 
 
-@_importer("equal", "not_equal")
+@importer("equal", "not_equal")
 def compare(op: PirOp) -> Sequence[Any]:
     """Paddle 3 compares floats exactly."""
     if op.arguments["x"].dtype not in FLOATS:
@@ -248,7 +178,7 @@ def compare(op: PirOp) -> Sequence[Any]:
     return [same if op.name == "equal" else pd.logical_not(same)]
 
 
-@_importer("strided_slice")
+@importer("strided_slice")
 def strided_slice(op: PirOp) -> Sequence[Any]:
     """Paddle 3 goes backwards as Python does, which is forwards through the flipped axis."""
     given = with_literals(pd.strided_slice, op.arguments)
@@ -260,7 +190,7 @@ def strided_slice(op: PirOp) -> Sequence[Any]:
     return op.build(x=x, starts=starts, ends=ends, strides=strides)
 
 
-@_importer("batch_norm", "batch_norm_")
+@importer("batch_norm", "batch_norm_")
 def batch_norm(op: PirOp) -> Sequence[Any]:
     is_test, trainable, stored = (op.take(name) for name in ("is_test", "trainable_statistics", "use_global_stats"))
     if not stored and (trainable or not is_test):
@@ -269,7 +199,7 @@ def batch_norm(op: PirOp) -> Sequence[Any]:
     return [*op.build(pd.batch_norm, use_global_stats=stored), *statistics]
 
 
-@_importer("dropout")
+@importer("dropout")
 def dropout(op: PirOp) -> Sequence[Any]:
     op.ignore("seed", "fix_seed", "seed_tensor")
     if not op.take("is_test") and with_literals(pd.dropout, op.arguments)["p"] != 0:
@@ -277,7 +207,7 @@ def dropout(op: PirOp) -> Sequence[Any]:
     return op.build()
 
 
-@_importer(*(definition.name.removeprefix("pd.") for definition in INTERPOLATIONS))
+@importer(*(definition.name.removeprefix("pd.") for definition in INTERPOLATIONS))
 def interpolate(op: PirOp) -> Sequence[Any]:
     """The size comes from size_tensor, else out_size, else the scale, else the attributes."""
     fixed = [op.take(f"out_{axis}", 0) for axis in "dhw"][5 - op.arguments["x"].rank :]
