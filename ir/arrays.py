@@ -20,6 +20,11 @@ def widened(x: Array) -> Array:
     return x.astype("float32") if x.itemsize == 2 and is_float(x.dtype) else x
 
 
+def as_pairs(x: Array) -> Array:
+    """The two parts of `x` along a new last axis if it is complex, and otherwise `x` itself."""
+    return np.stack([x.real, x.imag], -1) if x.dtype.kind == "c" else x
+
+
 def bits_as_bfloat16(x: Array) -> Array:
     """A view of `x` as bfloat16 if it is in one of that type's disguises, and otherwise `x` itself.
 

@@ -16,11 +16,22 @@ from .builtin import FUSION, IF, SCAN, WHILE, if_else, scan, while_loop, yield_v
 from .core import OPS, Block, Op, Value, leaves
 from .derivatives import DERIVATIVES, STAND_INS, unbroadcast
 from .errors import IrtoolError
-from .opdef import Builder, Family, OpDef, as_tuple, composite, current_builder, detached
+from .opdef import (
+    ON_COMPLEX,
+    Builder,
+    Family,
+    OpDef,
+    as_tuple,
+    body_of,
+    composite,
+    current_builder,
+    detached,
+    holds_complex,
+)
 from .pd._segments import as_size
 from .rebuild import replay
 from .sizes import maximum
-from .types import FLOATS, DType
+from .types import DIFFERENTIABLE, DType
 
 Gradients = Sequence[Value | None]
 Terms = Iterable[tuple[Value, Value]]
@@ -36,11 +47,11 @@ def backpropagate(
     With `relocate`, each new op takes the location of the op that it reverses. No gradient flows back through the
     legacy variables in `constants`.
     """
-    active = {source for source in sources if source.dtype in FLOATS}
+    active = {source for source in sources if source.dtype in DIFFERENTIABLE}
     for op in ops:
         is_constant = op.location and op.location.variables and constants.issuperset(op.location.variables)
         if not is_constant and not active.isdisjoint(op.reads()):
-            active.update(result for result in op.results if result.dtype in FLOATS)
+            active.update(result for result in op.results if result.dtype in DIFFERENTIABLE)
     gradients: dict[Value, Value] = {}
 
     def accumulate(terms: Terms) -> None:
@@ -79,6 +90,9 @@ def resized_like(x: Value, y: Value) -> Value:
     return x
 
 
+ON_COMPLEX.update(dict.fromkeys((typed_like, resized_like)))
+
+
 def find_definition(name: str) -> OpDef[..., Any] | None:
     """The op of this name. Those that reverse a composite are defined when they are first asked for."""
     if name not in OPS and name.endswith(_SUFFIX):
@@ -102,11 +116,11 @@ def _define_gradient(forward: OpDef[..., Any]) -> None:
         scratch = Block([*operands, *filter(None, seeds)])
         with Builder(scratch, current_builder().symbols) as builder:
             sources = [operands[place] for place in wrt]
-            if forward in DERIVATIVES:
+            if forward in DERIVATIVES and _rule_holds(forward, inner):
                 builder.apply(forward, inner)
                 found = dict(_by_rule(builder.created[-1], seeds, sources))
             else:
-                function = STAND_INS.get(forward) or forward.function
+                function = STAND_INS.get(forward) or body_of(forward, inner)
                 pairs = zip(as_tuple(function(**inner)), seeds, strict=True)
                 found = backpropagate(list(scratch), [(result, g) for result, g in pairs if g], sources)
             yield_values([found.get(source) or zeros_like(source) for source in sources])
@@ -116,6 +130,12 @@ def _define_gradient(forward: OpDef[..., Any]) -> None:
     definition: OpDef[..., Any] = OpDef(forward.name + _SUFFIX, body, Family.COMPOSITE)
     definition.parameters = (*forward.parameters, seeds_name, places_name)
     definition.positional, definition.defaults = forward.positional, forward.defaults
+    ON_COMPLEX[definition] = None
+
+
+def _rule_holds(definition: OpDef[..., Any], arguments: dict[str, Any]) -> bool:
+    """The rules of `pd` ops are written for real numbers."""
+    return not (definition.name.startswith("pd.") and DERIVATIVES[definition] and holds_complex(arguments))
 
 
 def _added_parameters(forward: OpDef[..., Any]) -> tuple[str, str]:
@@ -139,6 +159,8 @@ def _reverse(op: Op, given: Gradients, wanted: Sequence[Value], constants: Names
         return zip((op.operands[place] for place in wrt), terms)
     if op.definition not in DERIVATIVES:
         raise IrtoolError(f"{op.name} has no gradient", op.location)
+    if not _rule_holds(op.definition, op.arguments):
+        raise IrtoolError(f"{op.name} has no gradient for complex numbers", op.location)
     return _by_rule(op, given, wanted)
 
 
@@ -185,7 +207,7 @@ def _reverse_scan(op: Op, given: Gradients, wanted: Sequence[Value], constants: 
     (region,), carried, xs, count = op.regions, op["carried"], op["xs"], len(op["carried"])
     inside = {value for inner in region for value in inner.reads()}
     outer = [value for value in wanted if value in inside]
-    floats = [place for place, value in enumerate(carried) if value.dtype in FLOATS]
+    floats = [place for place, value in enumerate(carried) if value.dtype in DIFFERENTIABLE]
     rows = [place for place, x in enumerate(xs) if x in wanted]
     seeded = {place: g for place, g in enumerate(given) if g and place >= count}
     history = scan(carried, xs, lambda *step: [*replay(region, *step)[:count], *step[:count]], reverse=op["reverse"])

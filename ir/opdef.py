@@ -14,11 +14,11 @@ from typing import Any, Generic, ParamSpec, Self, TypeVar
 
 from .arguments import fitted_argument
 from .contents import track_contents
-from .core import OPS, Block, Contents, Location, Op, Value, arguments_key, frozen, map_arguments
+from .core import OPS, Block, Contents, Location, Op, Value, arguments_key, frozen, leaves, map_arguments
 from .errors import MALFORMED, IrtoolError
 from .hooks import ask_for
 from .sizes import Expr, Kind, numbered
-from .types import DType, TensorType
+from .types import COMPLEX, DType, TensorType
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -118,6 +118,30 @@ _named = definition_named  # what earlier pickles call
 
 
 KERNELS: dict[OpDef[..., Any], Kernel] = {}
+# The ops that take complex numbers, each with what it means for them. None stands for the op's usual function.
+ON_COMPLEX: dict[OpDef[..., Any], Callable[..., Any] | None] = {}
+
+
+def holds_complex(arguments: dict[str, Any]) -> bool:
+    for given in arguments.values():
+        for each in given if type(given) is tuple else (given,):
+            if type(each) is Value and each.type.dtype in COMPLEX:
+                return True
+    return arguments.get("dtype") in COMPLEX
+
+
+def complex_body(definition: OpDef[..., Any], arguments: dict[str, Any]) -> Callable[..., Any] | None:
+    """What takes the place of the op's function for these arguments, if they are complex."""
+    if not holds_complex(arguments):
+        return None
+    if definition not in ON_COMPLEX and definition.name.startswith(("pd.", "prim.")):
+        raise IrtoolError(f"{definition.name} does not take complex numbers")
+    return ON_COMPLEX.get(definition)
+
+
+def body_of(definition: OpDef[..., Any], arguments: dict[str, Any]) -> Callable[..., Any]:
+    """What a composite means for these arguments."""
+    return complex_body(definition, arguments) or definition.function
 
 
 def publish_ops(namespace: dict[str, Any]) -> None:
@@ -214,7 +238,12 @@ class Builder:
         """Insert an op and return its result, or a tuple of them if that is what its definition returns."""
         if self.claim and (results := self.claim(definition, arguments)) is not None:
             return results
-        if self.inline and definition.family is Family.COMPOSITE:
+        is_composite = definition.family is Family.COMPOSITE
+        if body := complex_body(definition, arguments):
+            # The IR has no complex attributes, so an op that is given one cannot stay whole.
+            if self.inline or not is_composite or complex in map(type, leaves(tuple(arguments.values()))):
+                return body(**arguments)
+        elif self.inline and is_composite:
             return definition.function(**arguments)
         return self.apply_whole(definition, arguments)
 
@@ -274,7 +303,7 @@ def _trace(definition: OpDef[..., Any], arguments: dict[str, Any]) -> tuple[Sequ
     symbols = current_builder().symbols
     drawn = len(symbols.drawn)
     with Builder(Block(), symbols, inline=True):
-        results = definition.function(**detached(arguments))
+        results = body_of(definition, arguments)(**detached(arguments))
     trace = [(result.type, result.contents) for result in as_tuple(results)], isinstance(results, Value)
     if len(symbols.drawn) == drawn:
         known.append(trace)

@@ -34,6 +34,8 @@ class DType(enum.Enum):
     bf16 = "bfloat16"
     f32 = "float32"
     f64 = "float64"
+    c64 = "complex64"
+    c128 = "complex128"
 
     def __repr__(self) -> str:
         return self.name
@@ -43,7 +45,7 @@ class DType(enum.Enum):
 
     @property
     def itemsize(self) -> int:
-        return 1 if self is DType.bool else int(self.name.lstrip("bfiu")) // 8
+        return 1 if self is DType.bool else int(self.name.lstrip("bcfiu")) // 8
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -61,6 +63,8 @@ class DType(enum.Enum):
             return scalar
         if self is DType.bool:
             return scalar != 0
+        if self in PART_OF:  # no attribute holds an imaginary part
+            return PART_OF[self].convert(scalar)
         if self is DType.bf16:
             return _nearest_bfloat16(DType.f32.convert(scalar))  # through float32, as ml_dtypes and Paddle go
         if self in FLOATS:
@@ -101,7 +105,12 @@ FLOATS = HALVES | {DType.f32, DType.f64}
 INTEGERS = frozenset({DType.u8, DType.i8, DType.i16, DType.i32, DType.i64})
 NUMBERS = FLOATS | INTEGERS
 BITS = INTEGERS | {DType.bool}
-ANY = frozenset(DType)
+ANY = NUMBERS | {DType.bool}  # that a kernel computes with
+# A complex tensor is only stored and handed on. Every op on one works on its two parts.
+PART_OF = {DType.c64: DType.f32, DType.c128: DType.f64}
+COMPLEX_OF = {part: whole for whole, part in PART_OF.items()}
+COMPLEX = frozenset(PART_OF)
+DIFFERENTIABLE = FLOATS | COMPLEX
 LARGEST_FINITE = {
     DType.f16: 65504.0,
     DType.bf16: 3.3895313892515355e38,

@@ -22,7 +22,7 @@ _NEVER_RUN = "OP TYPES THAT PADDLE NEVER RAN"
 _PYTHON = click.Path(exists=True, path_type=Path)
 
 
-def drawn_cases(type: str, count: int, seed: int, for_gradients: bool = False) -> list[Case]:
+def drawn_cases(type: str, count: int, seed: int, for_gradients: bool = False, is_complex: bool = False) -> list[Case]:
     """Up to `count` different cases."""
     cases = {}
 
@@ -32,7 +32,7 @@ def drawn_cases(type: str, count: int, seed: int, for_gradients: bool = False) -
     )
     @hypothesis.given(strategies.data())
     def collect(data: strategies.DataObject) -> None:
-        case = GENERATORS[type](Draw(type, data, for_gradients))
+        case = GENERATORS[type](Draw(type, data, for_gradients, is_complex))
         cases[pickle.dumps(case)] = case
 
     collect()
@@ -71,9 +71,16 @@ def show_failures(type: str, verdicts: list[tuple[Case, str, Verdict]]) -> None:
 @click.option("--cases", default=100, show_default=True, help="How many to draw for each op type.")
 @click.option("--seed", default=0, show_default=True)
 @click.option("--gradients", "of_gradients", is_flag=True, help="Compare gradients as well as results.")
+@click.option("--complex", "is_complex", is_flag=True, help="Draw complex numbers in place of floats.")
 @click.option("--paddle3", type=_PYTHON, help="Move each case to the Paddle 3 that this Python imports, and back.")
 def main(
-    paddle_python: Path, patterns: tuple[str, ...], cases: int, seed: int, of_gradients: bool, paddle3: Path | None
+    paddle_python: Path,
+    patterns: tuple[str, ...],
+    cases: int,
+    seed: int,
+    of_gradients: bool,
+    is_complex: bool,
+    paddle3: Path | None,
 ) -> None:
     """Fuzz the op types that match PATTERNS, or all, against the Paddle that PADDLE_PYTHON imports."""
     if of_gradients and paddle3:
@@ -88,11 +95,11 @@ def main(
             raise click.UsageError(f"no op type of Paddle {oracle.version} matches")
         check = "gradients" if of_gradients else "results"
         for type in types:
-            drawn = drawn_cases(type, cases, seed, for_gradients=of_gradients)
+            drawn = drawn_cases(type, cases, seed, of_gradients, is_complex)
             verdicts = [(case, *each) for case in drawn for each in verdicts_on(case, check, oracle, newer)]
             totals.update((leg, verdict.name) for _, leg, verdict in verdicts)
             show_failures(type, verdicts)
-            if {verdict.name for _, _, verdict in verdicts} == {REFUSED_BY_PADDLE}:
+            if {verdict.name for _, _, verdict in verdicts} == {REFUSED_BY_PADDLE} and not is_complex:
                 totals[check, _NEVER_RUN] += 1
                 click.echo(f"Paddle ran no {type}: {' '.join(verdicts[-1][2].detail.split())[-_LONGEST_DETAIL:]}")
     click.echo(f"{len(types)} op types against Paddle {oracle.version}" + (f" and {newer.version}" if newer else ""))

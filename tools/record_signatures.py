@@ -31,7 +31,7 @@ def attribute(parameter: str) -> tuple[str, list[Any]]:
     kind = f"{TYPES[element[1]]}[]" if element else TYPES[type]
     if not default or kind in ("dtype", "place"):
         return name, [kind]
-    text = re.sub(r"(?<=[\d.])f\b", "", default).replace("{", "[").replace("}", "]")
+    text = re.sub(r"(?<=[\d.])[fL]\b", "", default).replace("{", "[").replace("}", "]")
     return name, [kind, json.loads(re.sub(r"(?<=\d)\.(?!\d)", ".0", text))]
 
 

@@ -9,6 +9,7 @@ from .activation import *
 from .beams import *
 from .boxes import *
 from .checks import *
+from .complex_numbers import *
 from .convolution import *
 from .counting import *
 from .creation import *
@@ -17,6 +18,7 @@ from .decoding import *
 from .diagonals import *
 from .distributed import *
 from .elementwise import *
+from .fourier import *
 from .indexing import *
 from .linalg import *
 from .loss_scaling import *
@@ -47,5 +49,8 @@ from .special import *
 from .summation import *
 from .suppression import *
 from .updating import *
+
+# isort: split
+from . import _on_complex  # noqa: F401 (it needs every op)
 
 publish_ops(globals())

@@ -7,6 +7,7 @@ The ops are public. Any other name that can be reached here is internal.
 
 from ..opdef import publish_ops
 from .collective import *
+from .complex_parts import *
 from .contraction import *
 from .pointwise import *
 from .reduce import *

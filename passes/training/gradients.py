@@ -11,7 +11,7 @@ from ...ir.internal_ops import loss_seed
 from ...ir.names import gradient_name, gradient_of
 from ...ir.program import Program
 from ...ir.trainable import trainable_parameters as trainable_parameters
-from ...ir.types import FLOATS, TensorType
+from ...ir.types import DIFFERENTIABLE, FLOATS, TensorType
 from ..manager import register_pass
 from ..optimise.cleanup import hoist_parameters
 
@@ -52,7 +52,7 @@ def _variables(program: Program, names: Iterable[str]) -> dict[str, Value]:
     known = program.variables | program.parameters | program.inputs
     values = {name: known.get(name) or program.variable(name) for name in names}
     for name, value in values.items():
-        if value.dtype not in FLOATS:
+        if value.dtype not in DIFFERENTIABLE:
             raise IrtoolError(f"the variable '{name}' is {value.type}, and only floats have gradients")
     return values
 

@@ -10,6 +10,7 @@ from hypothesis import strategies
 
 Array = np.ndarray[Any, Any]
 FLOATS = ("float32", "float64")
+COMPLEX_OF = {"float32": "complex64", "float64": "complex128"}
 NUMBERS = (*FLOATS, "int64", "int32")
 DTYPE_CODES = {"bool": 0, "int32": 2, "int64": 3, "float32": 5, "float64": 6}
 _ROUND = (*(halves / 2 for halves in range(-8, 9)), 0, 0, 0, 1, -1, 6)
@@ -67,8 +68,10 @@ class Draw:
     Half of the cases are round: their numbers are halves, so that they meet zero, thresholds and each other.
     """
 
-    def __init__(self, type: str, data: strategies.DataObject, for_gradients: bool = False) -> None:
-        self.type, self._data, self.for_gradients = type, data, for_gradients
+    def __init__(
+        self, type: str, data: strategies.DataObject, for_gradients: bool = False, is_complex: bool = False
+    ) -> None:
+        self.type, self._data, self.for_gradients, self.is_complex = type, data, for_gradients, is_complex
         self.rng = np.random.default_rng(self.integer(0, 2**32))
         self.allows_empty = self.rng.random() < 0.1
         self.is_round = self.rng.random() < 0.5
@@ -122,8 +125,11 @@ class Draw:
 
     def values(self, shape: Sequence[int], *dtypes: str) -> Array:
         """Of one of `dtypes`. Round floats reach 6, where relu6 bends, and many are zero."""
-        floats = [dtype for dtype in dtypes if dtype in FLOATS and self.for_gradients]
+        floats = [dtype for dtype in dtypes if dtype in FLOATS and (self.for_gradients or self.is_complex)]
         dtype = self.pick(*floats or dtypes or FLOATS)
+        if dtype in COMPLEX_OF.values() or (self.is_complex and dtype in FLOATS):
+            real, imag = (self.real(*shape, dtype="float64") for _ in range(2))
+            return np.asarray(real + 1j * imag, COMPLEX_OF.get(dtype, dtype))
         if dtype not in FLOATS:
             return self.whole(0, 2, *shape, dtype=dtype) if dtype == "bool" else self.whole(-6, 7, *shape, dtype=dtype)
         if self.is_round:

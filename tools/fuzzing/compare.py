@@ -19,6 +19,7 @@ _TOLERANCES = {"float16": 2e-3, "float32": 5e-5, "float64": 1e-6}
 _INT, _FEEDS, _FETCHES = 0, 9, 10  # ProgramDesc's codes for an attribute's type and for two kinds of variable
 
 EQUAL, DIFFERENT, UNSTABLE, REFUSED_BY_PADDLE = "equal", "DIFFERENT", "unstable in Paddle", "refused by Paddle"
+REAL_ONLY = "refused by irtool, for complex numbers"
 Results = dict[str, Array]
 
 
@@ -76,12 +77,14 @@ def results_of(program: Program, case: Case) -> Results:
 
 
 def failure(error: Exception) -> Verdict:
+    if isinstance(error, irtool.IrtoolError) and "complex numbers" in str(error):
+        return Verdict(REAL_ONLY, str(error))
     return Verdict(DIFFERENT, f"{type(error).__name__}: {error}")
 
 
 def agreeing(got: Array, wanted: Array) -> Array:
     """Which elements do."""
-    tolerance = _TOLERANCES.get(wanted.dtype.name)
+    tolerance = _TOLERANCES.get(wanted.real.dtype.name)
     with np.errstate(all="ignore"):
         return np.asarray(np.isclose(got, wanted, tolerance, tolerance, equal_nan=True) if tolerance else got == wanted)
 

@@ -128,9 +128,12 @@ def _seeds(case: Case, results: Results) -> dict[str, Tensor]:
     rng, seeds = np.random.default_rng(0), {}
     for name in case.fetches:
         output = results[name]
-        if output.dtype.name in FLOATS and name not in case.tensors:
+        if output.real.dtype.name in FLOATS and name not in case.tensors:
             levels = [results[key].tolist() for key in (f"{name}.lod.lod", f"{name}.lod") if key in results]
-            seeds[f"{name} seed"] = Tensor(np.asarray(rng.standard_normal(output.shape), output.dtype), levels=levels)
+            seed = rng.standard_normal(output.shape)
+            if output.dtype.kind == "c":
+                seed = seed + 1j * rng.standard_normal(output.shape)
+            seeds[f"{name} seed"] = Tensor(np.asarray(seed, output.dtype), levels=levels)
     return seeds
 
 
@@ -144,6 +147,8 @@ def _compare(case: Case, seeds: dict[str, Tensor], results: Results, answer: Ans
             continue
         ours = results.get(name)
         if not mark or ours is None or ours.shape != theirs.shape or ours.dtype != theirs.dtype:
+            return Verdict(DIFFERENT, found)
+        if ours.dtype.kind == "c":  # no difference is known for these, so none needs slopes
             return Verdict(DIFFERENT, found)
         if case.type == "nanmedian" and _differ_only_among_ties(case.tensors[source].array, ours, theirs):
             return known(TIED_MEDIAN)

@@ -35,7 +35,7 @@ def _declare(block: Any, tensors: dict[str, Any]) -> dict[str, Any]:
     for name, (data, levels, is_constant) in tensors.items():
         array = np.load(io.BytesIO(data))
         variable = block.create_var(name=name, shape=array.shape, dtype=array.dtype, lod_level=len(levels))
-        variable.stop_gradient = is_constant or array.dtype.kind != "f"
+        variable.stop_gradient = is_constant or array.dtype.kind not in "fc"
         if is_constant:
             kind = array.dtype.name.replace("float", "fp")
             attributes = {

@@ -140,6 +140,6 @@ def _agree_inside(a: Program, b: Program, feeds: dict[str, Array], other_feeds: 
 
 
 def _is_close(expected: Array, actual: Array) -> bool:
-    if not is_float(expected.dtype) and (expected.dtype, expected.shape) == (actual.dtype, actual.shape):
+    if not is_float(expected.real.dtype) and (expected.dtype, expected.shape) == (actual.dtype, actual.shape):
         return bool((expected != actual).sum() <= _TOLERANCE * expected.size)  # near ties in an argmax
     return difference(expected, actual).is_within(_TOLERANCE)

@@ -14,11 +14,11 @@ from .backends.model import Model, checked_feeds
 from .backends.numpy.backend import NumpyBackend
 from .backends.triton.layers import name_of
 from .ir import IrtoolError, Op, Program, Value
-from .ir.arrays import is_float
+from .ir.arrays import as_pairs, is_float
 from .ir.builtin import PARAMETER
 from .ir.rebuild import OpenShapes, bind_open, pin, rebuild
 from .ir.sizes import Expr
-from .ir.types import FLOATS, Array, format_shape
+from .ir.types import COMPLEX, FLOATS, Array, format_shape
 
 Build = Callable[[Program], Model]
 # For the first axis and for the others. Networks often halve an image five times.
@@ -85,7 +85,7 @@ def difference(expected: Array, actual: Array) -> Difference:
     is_scalar = {expected.shape, actual.shape} == {(), (1,)}  # Paddle 2.5 changed one into the other
     if expected.dtype != actual.dtype or (expected.shape != actual.shape and not is_scalar):
         return Difference(math.inf, " against ".join(f"{x.dtype}{format_shape(x.shape)}" for x in (expected, actual)))
-    a, b = expected.ravel(), actual.ravel()
+    a, b = as_pairs(expected).ravel(), as_pairs(actual).ravel()
     if not is_float(a.dtype):
         wrong = int((a != b).sum())
         return Difference(math.inf if wrong else 0, f"{wrong} of {a.size} elements differ")
@@ -111,6 +111,8 @@ def generated_inputs(program: Program, shapes: OpenShapes, seed: int) -> dict[st
             for axis, size in enumerate(value.shape)
         ]
         array = random.standard_normal(shape) if value.dtype in FLOATS else random.integers(0, 2, shape)
+        if value.dtype in COMPLEX:
+            array = random.standard_normal(shape) + 1j * random.standard_normal(shape)
         feeds[name] = np.asarray(array, value.dtype.value)
     for name in [name for name in feeds if name.endswith(".lod")]:
         divided = name.removesuffix(".lod")

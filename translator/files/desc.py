@@ -17,9 +17,9 @@ DENSE, ARRAY = 7, 13
 _NOT_STORED = (9, 10, 15, 17)
 _DTYPES = {
     0: DType.bool, 1: DType.i16, 2: DType.i32, 3: DType.i64, 4: DType.f16, 5: DType.f32, 6: DType.f64,
-    20: DType.u8, 21: DType.i8, 22: DType.bf16,
+    20: DType.u8, 21: DType.i8, 22: DType.bf16, 23: DType.c64, 24: DType.c128,
 }  # fmt: skip
-_OTHER_DTYPES = {19: "size_t", 23: "complex64", 24: "complex128"}
+_OTHER_DTYPES = {19: "size_t"}
 # The field that holds an attribute's value, by its type.
 _FIELDS = (
     "i", "f", "s", "ints", "floats", "strings", "b", "bools", "block_idx", "l", "blocks_idx", "longs", "float64s",
@@ -137,9 +137,9 @@ def encode_attribute(attribute: Any, field: str, value: Any) -> None:
 
 def _decode_item(field: str, item: Any) -> Any:
     if field.startswith("scalar"):
-        if item.type not in (1, 2, 3):
-            raise IrtoolError("complex attributes are not supported")
-        return (item.b, item.i, item.r)[item.type - 1]
+        if item.type not in (1, 2, 3, 4):
+            raise IrtoolError(f"a number has the unknown type {item.type}")
+        return (item.b, item.i, item.r, complex(item.c.r, item.c.i))[item.type - 1]
     if isinstance(item, bytes):
         text = item.decode(errors="replace")
         return VariableRef(text) if field.startswith("var") else text

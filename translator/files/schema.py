@@ -18,7 +18,8 @@ _MESSAGES = {
     "8 strings bytes*, 10 b bool, 11 bools bool*, 12 block_idx int32, 13 l int64, 14 blocks_idx int32*, "
     "15 longs int64*, 16 float64s double*, 17 var_name bytes, 18 vars_name bytes*, 19 float64 double, "
     "20 scalar Scalar, 21 scalars Scalar*",
-    "Scalar": "1 type int32, 2 b bool, 3 i int64, 4 r double",
+    "Scalar": "1 type int32, 2 b bool, 3 i int64, 4 r double, 5 c Complex",
+    "Complex": "1 r double, 2 i double",
     "VarDesc": "1 name bytes, 2 type VarType, 3 persistable bool",
     "VarType": "1 kind int32, 3 lod_tensor LoDTensorDesc",
     "LoDTensorDesc": "1 tensor TensorDesc, 2 lod_level int32",

@@ -10,7 +10,7 @@ from typing import Any
 
 from ...ir import pd, prim
 from ...ir.core import Op, Value
-from ...ir.opdef import Family, OpDef, as_tuple, current_builder
+from ...ir.opdef import Family, OpDef, as_tuple, current_builder, holds_complex
 from ...ir.program import Program
 from ...ir.rebuild import rebuild
 from ...ir.types import Scalar
@@ -30,6 +30,8 @@ def decomposed(program: Program, whole: Rules, others: Rules) -> Program:
     """
 
     def claim(definition: OpDef[..., Any], arguments: dict[str, Any]) -> Any:
+        if holds_complex(arguments):
+            return None
         results = others[definition](**arguments) if definition in others else None
         if results is None and definition in whole:
             return _claim_whole(whole[definition], definition, arguments)

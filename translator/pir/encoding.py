@@ -41,9 +41,11 @@ def decode_attribute(attribute: Json) -> Any:
     if tag == "dtype":
         return None if data == _NO_DTYPE else _dtype_named(str(data))
     if tag == "scalar" and data:
-        return data[1]
+        return complex(*data[1:]) if len(data) == 3 else data[1]
     if tag in ("f32", "f64"):
         return float(attribute["D"])
+    if tag in ("c64", "c128"):
+        return complex(*attribute["D"])
     return tuple(data) if isinstance(data, list) else data
 
 

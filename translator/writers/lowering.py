@@ -11,11 +11,12 @@ from ...ir.builtin import IF, PARAMETER, SET_PARAMETER, WHILE, YIELD, if_else
 from ...ir.core import Block, Op, Value, leaves
 from ...ir.errors import IrtoolError
 from ...ir.names import SEED
-from ...ir.opdef import Family, as_tuple
+from ...ir.opdef import Family, as_tuple, complex_body
 from ...ir.program import Program
 from ...ir.rebuild import rebuild
 from ...ir.sizes import Expr
 from ...ir.types import DType
+from .complex_parts import on_parts
 from .conventions import INTERPOLATIONS, is_conventional
 from .measuring import Measures, cast, holds
 from .parameters import flexible, is_literal, with_literals
@@ -39,7 +40,7 @@ def lower(program: Program, takes: Callable[[Op], bool], format: str) -> Program
 
 def for_inference(program: Program) -> Program:
     """A copy that stores nothing. The offsets of sequences go after the other outputs."""
-    program = rebuild(program)
+    program = rebuild(program, claim=on_parts)
     if updated := [name for name in program.updates if name != SEED]:
         raise IrtoolError(f"a training program cannot be exported, and this one updates '{updated[0]}'")
     if not program.output_names:
@@ -101,6 +102,8 @@ class Legaliser(abc.ABC):
 
     def op(self, op: Op) -> Sequence[Value]:
         """Legalise one op, and give the values that now stand for its results."""
+        if op.definition.family is Family.COMPOSITE and (body := complex_body(op.definition, op.arguments)):
+            return self.replace(op, self.expand(op, body))
         if op.definition in _STRUCTURE or op in self.refused or self.takes(op):
             self.keep(op)
         elif (build := self.rewriter(op)) or op.definition.family is Family.COMPOSITE:

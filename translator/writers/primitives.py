@@ -258,6 +258,11 @@ def _assert_all(cond: Value, message: str) -> None:
     pd.assert_(prim.eq(prim.reduce_sum(failures, axes=(0,)), 0), message=message)
 
 
+def _fourier(real: Value, imag: Value, axis: int) -> tuple[Value, Value]:
+    spectrum = pd.fft_c2c(pd.complex(real, imag), axes=(axis,))
+    return pd.real(spectrum), pd.imag(spectrum)
+
+
 def _typed(x: Value, shape: Sequence[Size]) -> Value:
     """A new value, whose sizes are these although its op words them otherwise."""
     x.type = TensorType(x.dtype, tuple(shape))
@@ -281,6 +286,10 @@ _RULES: dict[OpDef[..., Any], Callable[..., Any]] = {
     prim.bit_not: pd.bitwise_not,
     prim.round: _round,
     prim.cast: pd.cast,
+    prim.complex: pd.complex,
+    prim.real: pd.real,
+    prim.imag: pd.imag,
+    prim.fourier: _fourier,
     prim.where: lambda condition, x, y: pd.where(*_alike(condition, *_tensors(x, y))),
     prim.full: _full,
     prim.constant: _constant,

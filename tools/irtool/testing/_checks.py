@@ -8,7 +8,7 @@ from hypothesis.strategies import SearchStrategy
 
 from ..ir import IrtoolError, Program, parse
 from ..ir.arguments import checked
-from ..ir.arrays import is_float, widened
+from ..ir.arrays import as_pairs, is_float, widened
 from ..ir.rebuild import pin
 from ..ir.types import Array
 from ..passes import run_passes
@@ -26,6 +26,7 @@ def assert_same(actual: Mapping[str, Array], expected: Mapping[str, Array]) -> N
     for name, wanted in expected.items():
         got = actual[name]
         np.testing.assert_equal((got.dtype, got.shape), (wanted.dtype, wanted.shape), name)
+        got, wanted = as_pairs(got), as_pairs(wanted)
         if is_float(wanted.dtype):
             tolerance = _TOLERANCES[wanted.dtype.name]
             got, wanted = widened(got), widened(wanted)

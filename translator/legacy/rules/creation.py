@@ -1,5 +1,7 @@
 """Ops that make tensors from numbers and shapes."""
 
+from typing import Any
+
 from ....ir import pd
 from ....ir.types import FLOATS, DType
 from ..legacy_op import LegacyOp, Outputs, rename, rule
@@ -10,10 +12,10 @@ rename("add_position_encoding", pd.add_position_encoding, "X")
 rename("range", pd.arange, "Start", "End", "Step")
 
 
-def _fill_value(op: LegacyOp) -> float:
+def _fill_value(op: LegacyOp) -> Any:
     """`value` is only a float32, so `str_value` outranks it."""
     value, text = op.attr("value", 0.0), op.attr("str_value", "")
-    return float(text or value)
+    return value if isinstance(value, complex) else float(text or value)
 
 
 @rule("fill_constant", "empty")
