@@ -165,6 +165,16 @@ def bind_open(program: Program, shapes: OpenShapes) -> dict[str, int]:
     return bind_shapes(inputs, given)
 
 
+def _first_pass_may_broadcast(loop: Op, carried: Sequence[Value]) -> bool:
+    """Whether a size of an input that the loop changes is now 1. It broadcasts only while it is known to be 1."""
+    return any(
+        new == 1 and old != 1 and last in loop.symbols
+        for before, now, result in zip(loop["carried"], carried, loop.results)
+        for old, new, last in zip(before.shape, now.shape, result.shape)
+        if before.op is None
+    )
+
+
 class Rebuilder:
     def __init__(self, visit: Visitor | None, keep_names: bool = True) -> None:
         self.visit, self.keep_names = visit, keep_names
@@ -233,6 +243,12 @@ class Rebuilder:
                 self.follow_symbols(op, carried)
                 return self.block(op.regions[0], *carried)
 
+            def peeled() -> Sequence[Value]:
+                again, *carried = body(*arguments["carried"])
+                return while_loop(again, carried, body)
+
+            if _first_pass_may_broadcast(op, arguments["carried"]):
+                return if_else(arguments["condition"], peeled, lambda: arguments["carried"])
             return while_loop(arguments["condition"], arguments["carried"], body)
         if self.visit and (replacement := self.visit(op, arguments)) is not None:
             return as_tuple(replacement)

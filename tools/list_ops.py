@@ -12,6 +12,7 @@ import numpy as np
 from irtool.ir import pd, prim
 from irtool.translator.files.desc import read_program
 from irtool.translator.legacy import legacy_op, rules
+from irtool.translator.refusals import FAMILIES
 
 FIXTURES = Path(__file__).resolve().parent.parent / "tests" / "fixtures"
 _NOT_FORWARD = ("backward", "distributed", "higher_orders", "model_parallel", "optimizers")
@@ -31,6 +32,14 @@ implement is refused by name. `irtool inspect MODEL` checks a whole model, and a
 | Family | Legacy op types |
 |---|---|
 {rows}
+
+## What stays refused
+
+No rule could give these their meaning, so a plug-in cannot help. The error names the family.
+
+| Family | Why, and what to do |
+|---|---|
+{refused}
 
 ## Ops of the IR
 
@@ -81,6 +90,7 @@ def main() -> None:
     ]
     page = _PAGE.format(
         total=total, forward=len(forward), recorded=len(forward & recorded), rows="\n".join(rows),
+        refused="\n".join(f"| {each.name} | {each.advice} |" for each in FAMILIES),
         pd_count=len(dir(pd)), pd=paragraph(dir(pd)), prim_count=len(dir(prim)), prim=paragraph(dir(prim)),
     )  # fmt: skip
     print(page)

@@ -23,6 +23,7 @@ from .indexing import *
 from .linalg import *
 from .loss_scaling import *
 from .losses import *
+from .masked_rows import *
 from .metrics import *
 from .normalization import *
 from .optimizers import *

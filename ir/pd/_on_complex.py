@@ -51,7 +51,7 @@ for _part in prim.real, prim.imag:
 
 # Their bodies are right as they stand.
 for _name in """real imag conj angle as_real fft_c2c fft_c2r assign share_data gradient shape numel is_empty add_n
-    square addmm multi_dot lerp""".split():
+    square addmm multi_dot lerp logical_and logical_or logical_xor logical_not""".split():
     ON_COMPLEX[_named(_name)] = None
 
 
@@ -227,6 +227,12 @@ def _tanh(a: Value, b: Value) -> Value:
     return _divide(joined(along, across), joined(prim.full(1, shape=(), dtype=a.dtype), along * across))
 
 
+def _expm1_real(a: Value, b: Value) -> Value:
+    """Without the cancellation that `exp(a) * cos(b) - 1` has near zero."""
+    half = prim.sin(b * 0.5)
+    return prim.expm1(a) * prim.cos(b) - half * half * 2.0
+
+
 _with_parts("exp", lambda a, b: _polar(prim.exp(a), b))
 _with_parts("sin", lambda a, b: joined(prim.sin(a) * prim.cosh(b), prim.cos(a) * prim.sinh(b)))
 _with_parts("cos", lambda a, b: joined(prim.cos(a) * prim.cosh(b), -prim.sin(a) * prim.sinh(b)))
@@ -234,6 +240,7 @@ _with_parts("sinh", lambda a, b: joined(prim.sinh(a) * prim.cos(b), prim.cosh(a)
 _with_parts("cosh", lambda a, b: joined(prim.cosh(a) * prim.cos(b), prim.sinh(a) * prim.sin(b)))
 _with_parts("tanh", _tanh)
 _with_parts("tan", lambda a, b: _tanh(-b, a) * -1j)
+_with_parts("expm1", lambda a, b: joined(_expm1_real(a, b), prim.exp(a) * prim.sin(b)))
 _means("log")(lambda x: joined(prim.log(_abs(x)), angle(x)))
 _means("sqrt")(lambda x: _polar(prim.sqrt(_abs(x)), angle(x) * 0.5))
 _means("reciprocal")(lambda x: _divide(prim.full(1, shape=(), dtype=PART_OF[x.dtype]), x))

@@ -12,7 +12,7 @@ Array = np.ndarray[Any, Any]
 FLOATS = ("float32", "float64")
 COMPLEX_OF = {"float32": "complex64", "float64": "complex128"}
 NUMBERS = (*FLOATS, "int64", "int32")
-DTYPE_CODES = {"bool": 0, "int32": 2, "int64": 3, "float32": 5, "float64": 6}
+DTYPE_CODES = {"bool": 0, "int32": 2, "int64": 3, "float32": 5, "float64": 6, "complex64": 23, "complex128": 24}
 _ROUND = (*(halves / 2 for halves in range(-8, 9)), 0, 0, 0, 1, -1, 6)
 
 

@@ -36,6 +36,7 @@ _SLACK = {"float32": 2e-2, "float64": 1e-4}
 
 # Rows of docs/differences.md, and the op types of each.
 WRONG_BACKWARD_OPS = {
+    "a running product of complex numbers": "cumprod",
     "a backward op that is always wrong": "spectral_norm shuffle_channel",
     "an element that is overwritten": "scatter index_put unpool unpool3d",
     "a repeated edge": "graph_send_recv",
@@ -148,17 +149,14 @@ def _compare(case: Case, seeds: dict[str, Tensor], results: Results, answer: Ans
         ours = results.get(name)
         if not mark or ours is None or ours.shape != theirs.shape or ours.dtype != theirs.dtype:
             return Verdict(DIFFERENT, found)
-        if ours.dtype.kind == "c":  # no difference is known for these, so none needs slopes
-            return Verdict(DIFFERENT, found)
         if case.type == "nanmedian" and _differ_only_among_ties(case.tensors[source].array, ours, theirs):
             return known(TIED_MEDIAN)
-        for place in map(tuple, np.argwhere(~agreeing(ours, theirs))[:_MOST_ELEMENTS_TRIED].tolist()):
-            slopes = _one_sided_slopes(case, _taken(seeds, answer.program), source, place, oracle)
-            elements.append(
-                _Element(
-                    f"{name}{list(place)}", ours[place], theirs[place], slopes[~np.isnan(slopes)], is_result_finite
-                )
-            )
+        for direction in (1, 1j) if ours.dtype.kind == "c" else (1,):
+            a, b = (np.asarray(gradient / direction).real for gradient in (ours, theirs))
+            for place in map(tuple, np.argwhere(~agreeing(a, b))[:_MOST_ELEMENTS_TRIED].tolist()):
+                slopes = _one_sided_slopes(case, _taken(seeds, answer.program), source, place, direction, oracle)
+                found_slopes = slopes[~np.isnan(slopes)]
+                elements.append(_Element(f"{name}{list(place)}", a[place], b[place], found_slopes, is_result_finite))
     return _verdict_on(case.type, elements)
 
 
@@ -189,15 +187,15 @@ def _taken(seeds: dict[str, Tensor], program: bytes) -> dict[str, Tensor]:
 
 
 def _one_sided_slopes(
-    case: Case, seeds: dict[str, Tensor], source: str, place: tuple[int, ...], oracle: Oracle
+    case: Case, seeds: dict[str, Tensor], source: str, place: tuple[int, ...], direction: complex, oracle: Oracle
 ) -> Array:
-    """How the seeded sum of the outputs changes as one element falls, and as it rises."""
+    """How the seeded sum of the outputs changes as one element falls, and as it rises, along 1 or along i."""
     x = case.tensors[source].array
-    step = _STEPS[x.dtype.name]
+    step = _STEPS[x.real.dtype.name]
 
     def outputs(shift: float) -> Results | None:
         moved = x.copy()
-        moved[place] += shift
+        moved[place] += shift * direction
         answer = oracle.run(case.changed(source, moved))
         return None if isinstance(answer, str) else answer.results
 
@@ -209,7 +207,8 @@ def _one_sided_slopes(
                 return np.nan
             is_unmoved = (before[output] == after[output]) | (np.isnan(before[output]) & np.isnan(after[output]))
             with np.errstate(all="ignore"):
-                total += np.sum(np.where(is_unmoved, 0, after[output].astype("float64") - before[output]) * seed.array)
+                change = np.where(is_unmoved, 0, after[output] * np.float64(1) - before[output])
+                total += np.sum(change * seed.array.conj()).real
         return total / step
 
     below, here, above = map(outputs, (-step, 0, step))

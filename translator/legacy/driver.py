@@ -15,6 +15,7 @@ from ...ir.program import Program
 from ...ir.sizes import Size, symbol
 from ...ir.types import DType, TensorType
 from ..files.desc import ARRAY, BlockDesc, OpDesc, VarDesc, dtype_of
+from ..refusals import refusal
 from . import rules  # noqa: F401 (fills RULES)
 from .buffers import buffers_of_startup, only_orders
 from .gradients import backward_blocks, find_rule, forward_type
@@ -33,8 +34,7 @@ def unsupported_types(blocks: Sequence[BlockDesc]) -> dict[str, int]:
 
 def check_supported(blocks: Sequence[BlockDesc]) -> None:
     if missing := unsupported_types(blocks):
-        listed = ", ".join(f"{type} ({count})" for type, count in missing.items())
-        raise IrtoolError(f"unsupported op types: {listed}; a plug-in can give them rules")
+        raise IrtoolError(refusal(missing, otherwise="a plug-in can give them rules"))
 
 
 def translate(blocks: Sequence[BlockDesc], stored: Mapping[str, TensorType], micro_batches: int = 1) -> Program:

@@ -1,5 +1,6 @@
 """Loads a legacy model: its program, and the weights beside it."""
 
+import functools
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from ..files.weights import Params, index_weights, usual_places, weights_of
 from .driver import check_supported, fed_names, translate
 from .forward_part import forward_part, mentioned
 from .nesting import check_nesting
+from .overwritten_inputs import with_lost_sizes_unknown
 
 
 @in_bulk()
@@ -26,15 +28,18 @@ def load_legacy(model: Path, data: bytes, params: Params, feeding: Feeding = AS_
             blocks = forward_part(blocks, feeding.exported)
         check_supported(blocks)
         _declare_levels(blocks[0], feeding.lod_levels)
-        if feeding.shapes:
-            _declare_shapes(blocks[0], feeding.shapes)
         stored = stored_variables(blocks)
         if feeding.exported and isinstance(params, Path) and is_checkpoint(params):
             stored = mentioned(stored, blocks)  # the optimiser's state is then neither read nor checked
         if other := [variable.name for variable in stored if variable.kind != DENSE]:
             raise IrtoolError(f"the weight '{other[0]}' is not a dense tensor")
         records = index_weights(model, params, stored, read_stored_variables) if stored or params else {}
-        program = translate(blocks, {name: record.type for name, record in records.items()}, feeding.micro_batches)
+        types = {name: record.type for name, record in records.items()}
+        translated = functools.partial(translate, stored=types, micro_batches=feeding.micro_batches)
+        blocks = with_lost_sizes_unknown(blocks, translated)
+        if feeding.shapes:
+            _declare_shapes(blocks[0], feeding.shapes)
+        program = translated(blocks)
     except IrtoolError as error:
         raise error.at(model) from error.__cause__
     looked_for = ", ".join(path.name for path in usual_places(model))

@@ -7,7 +7,7 @@ from typing import IO
 import numpy as np
 
 from ...ir import IrtoolError, Program
-from ...ir.types import Array
+from ...ir.types import COMPLEX, Array
 from ..files.outputs import Content, is_stream
 from ..writers.lowering import for_inference
 from . import broadcasting, detection, searching
@@ -48,9 +48,19 @@ def onnx_files(program: Program, path: Path) -> dict[Path, Content]:
     return weights | {path: write_model}
 
 
+def _check_real(program: Program) -> None:
+    for name, value in (program.inputs | program.parameters | program.outputs).items():
+        if value.dtype in COMPLEX:
+            raise IrtoolError(
+                f"'{name}' cannot be exported to ONNX, whose ops take no complex numbers; "
+                "give the model pairs of real numbers at its ends, with as_complex and as_real"
+            )
+
+
 def _legalised(program: Program) -> Program:
     program = for_inference(program)
     check_ranks(program)
+    _check_real(program)
     whole = LAYERS | Quantization(program.weights).rules
     program = decomposed(program, whole, searching.RULES | detection.RULES | broadcasting.RULES)
     legaliser = OnnxLegaliser(program)

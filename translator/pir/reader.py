@@ -25,6 +25,7 @@ from ..legacy.regions import run_if, run_while, select
 from ..legacy.scope import Scope
 from ..legacy.variables import Content, LodTensor, Unset
 from ..long_sizes import with_short_sizes
+from ..refusals import refusal
 from ..writers.lowering import sweep
 from .encoding import Json, decode_attribute, decode_type
 from .importers import find_importer
@@ -116,7 +117,7 @@ def unsupported_ops(block: Json) -> dict[str, int]:
 
 def _check_supported(block: Json) -> None:
     if counts := unsupported_ops(block):
-        raise IrtoolError(f"unsupported op types: {', '.join(f'{name} ({counts[name]})' for name in sorted(counts))}")
+        raise IrtoolError(refusal(counts))
 
 
 def _name(name: object) -> str:
