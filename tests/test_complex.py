@@ -11,6 +11,7 @@ from irtool.ir.opdef import Family
 from irtool.passes import run_passes
 from irtool.testing import assert_same
 
+FUNCTIONS = "exp expm1 log sqrt sin cos tan sinh cosh tanh square reciprocal abs angle conj".split()
 RANDOM = np.random.default_rng(0)
 
 
@@ -23,9 +24,7 @@ def host_ops(program):
     return sorted(op.name for op in program.body.walk() if op.definition.family is Family.OPAQUE)
 
 
-@pytest.mark.parametrize(
-    "name", "exp expm1 log sqrt sin cos tan sinh cosh tanh square reciprocal abs angle conj".split()
-)
+@pytest.mark.parametrize("name", FUNCTIONS)
 def test_functions(name):
     feeds = {"x": numbers(8) * 2}
     assert_same(irtool.build(program_of(getattr(pd, name), feeds))(feeds), {"y": getattr(np, name)(feeds["x"])})

@@ -15,6 +15,7 @@ from ..types import COMPLEX, PART_OF, DType
 from . import complex_numbers, elementwise
 from ._stretching import aligned
 from .complex_numbers import angle, imag, real
+from .creation import eye
 from .random import fold_in, gaussian
 from .summation import einsum
 
@@ -37,7 +38,7 @@ def _means(*names: str) -> Callable[[Body], Body]:
 def known_part(definition: OpDef[..., Any], x: Value) -> Value | None:
     """What `prim.real` or `prim.imag` would give, if `x` was made of its parts."""
     op = x.made_by(prim.complex)
-    return op and op[definition.name.removeprefix("prim.")]
+    return op[definition.name.removeprefix("prim.")] if op else None
 
 
 def _take_part(definition: OpDef[..., Any], x: Value) -> Any:
@@ -142,7 +143,7 @@ def _einsum(x: Sequence[Value], equation: str) -> Value:
 
 
 @_means("scale")
-def _scale(x: Value, scale: Any, bias: Any, bias_after_scale: bool) -> Value:
+def _scale(x: Value, scale: Any, bias: Any, bias_after_scale: bool) -> Any:
     factor = elementwise.cast(prim.reshape(scale, shape=()), dtype=PART_OF[x.dtype]) if _is_real(scale) else scale
     if not bias:
         return x * factor
@@ -163,7 +164,7 @@ def _cast(x: Value, dtype: DType) -> Value:
 
 @_means("eye")
 def _eye(dtype: DType, **extents: Any) -> Value:
-    return _cast(_named("eye")(dtype=PART_OF[dtype], **extents), dtype)
+    return prim.cast(eye(dtype=PART_OF[dtype], **extents), dtype=dtype)
 
 
 @_means("gaussian")
@@ -224,7 +225,11 @@ def _with_parts(name: str, body: Callable[[Value, Value], Value]) -> None:
 def _tanh(a: Value, b: Value) -> Value:
     """In a form that does not overflow far from the imaginary axis."""
     along, across = prim.tanh(a), prim.tan(b)
-    return _divide(joined(along, across), joined(prim.full(1, shape=(), dtype=a.dtype), along * across))
+    return elementwise.divide(joined(along, across), joined(prim.full(1, shape=(), dtype=a.dtype), along * across))
+
+
+def _mirrored(x: Value) -> Value:
+    return joined(imag(x), real(x))
 
 
 def _expm1_real(a: Value, b: Value) -> Value:
@@ -239,7 +244,7 @@ _with_parts("cos", lambda a, b: joined(prim.cos(a) * prim.cosh(b), -prim.sin(a) 
 _with_parts("sinh", lambda a, b: joined(prim.sinh(a) * prim.cos(b), prim.cosh(a) * prim.sin(b)))
 _with_parts("cosh", lambda a, b: joined(prim.cosh(a) * prim.cos(b), prim.sinh(a) * prim.sin(b)))
 _with_parts("tanh", _tanh)
-_with_parts("tan", lambda a, b: _tanh(-b, a) * -1j)
+_with_parts("tan", lambda a, b: _mirrored(_tanh(b, a)))
 _with_parts("expm1", lambda a, b: joined(_expm1_real(a, b), prim.exp(a) * prim.sin(b)))
 _means("log")(lambda x: joined(prim.log(_abs(x)), angle(x)))
 _means("sqrt")(lambda x: _polar(prim.sqrt(_abs(x)), angle(x) * 0.5))

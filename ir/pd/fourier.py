@@ -21,11 +21,13 @@ def _roots(rows: int, columns: int, length: int, dtype: DType) -> Parts:
     """`exp(-2 pi i * row * column / length)`. The turns are counted exactly, and rounded only as cosines."""
     turns = positions(rows, 0, 2, DType.i64) * positions(columns, 1, 2, DType.i64) % length
     angle = prim.cast(turns, dtype=DType.f64) * (-math.tau / length)
-    return prim.convert(prim.cos(angle), dtype), prim.convert(prim.sin(angle), dtype)
+    is_on_an_axis = prim.eq(turns * 4 % length, 0)  # where the error of pi would leave a trace in place of zero
+    cos, sin = (prim.where(is_on_an_axis, prim.round(part), part) for part in (prim.cos(angle), prim.sin(angle)))
+    return prim.convert(cos, dtype), prim.convert(sin, dtype)
 
 
-def _by_product(a: Value, b: Value | None, count: int) -> Parts:
-    cos, sin = _roots(count, prim.static(a.shape[-1], "a length"), prim.static(a.shape[-1], "a length"), a.dtype)
+def _by_product(a: Value, b: Value | None, length: int, count: int) -> Parts:
+    cos, sin = _roots(count, length, length, a.dtype)
     if b is None:
         return prim.matmul(a, cos), prim.matmul(a, sin)
     return prim.matmul(a, cos) - prim.matmul(b, sin), prim.matmul(a, sin) + prim.matmul(b, cos)
@@ -52,7 +54,7 @@ def _of_rows(a: Value, b: Value | None, count: Size) -> Parts:
     """The first `count` frequencies of each row of `a + bi`. Without `b` the rows are real."""
     length = a.shape[1]
     if isinstance(length, int) and isinstance(count, int) and length <= _LONGEST_PRODUCT:
-        return _by_product(a, b, count)
+        return _by_product(a, b, length, count)
     if isinstance(length, int) and (first := _largest_short_factor(length)) > 1:
         parts = _by_factors(a, b, first, length // first)
     else:

@@ -12,7 +12,7 @@ from .indexing import nonzero
 @composite
 def split_lod_tensor(x: Value, mask: Value, offsets: Value | None = None) -> tuple[Value, ...]:
     """The rows that `mask` marks. With `offsets` it marks sequences, and the offsets of those follow the rows."""
-    mask, sequences = flat(mask), offsets and Segments(offsets, x.shape[0])
+    mask, sequences = flat(mask), Segments(offsets, x.shape[0]) if offsets else None
     count = sequences.count if sequences else x.shape[0]
     prim.require_equal(mask.numel, count, f"a mask of {mask.numel} elements cannot choose among {count}")
     chosen = flat(nonzero(mask))

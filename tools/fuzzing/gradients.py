@@ -151,7 +151,8 @@ def _compare(case: Case, seeds: dict[str, Tensor], results: Results, answer: Ans
             return Verdict(DIFFERENT, found)
         if case.type == "nanmedian" and _differ_only_among_ties(case.tensors[source].array, ours, theirs):
             return known(TIED_MEDIAN)
-        for direction in (1, 1j) if ours.dtype.kind == "c" else (1,):
+        directions: tuple[complex, ...] = (1, 1j) if ours.dtype.kind == "c" else (1,)
+        for direction in directions:
             a, b = (np.asarray(gradient / direction).real for gradient in (ours, theirs))
             for place in map(tuple, np.argwhere(~agreeing(a, b))[:_MOST_ELEMENTS_TRIED].tolist()):
                 slopes = _one_sided_slopes(case, _taken(seeds, answer.program), source, place, direction, oracle)

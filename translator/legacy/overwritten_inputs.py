@@ -1,4 +1,4 @@
-"""Paddle declares one shape for each variable: that of its last write. So an input that a loop changes has lost its own."""
+"""Paddle declares a variable with the shape of its last write, so an input that a loop changes has lost its own."""
 
 from collections.abc import Callable, Sequence
 

@@ -7,6 +7,7 @@ from ...ir.opdef import Family, OpDef, body_of, holds_complex
 from ...ir.pd._on_complex import known_part
 
 _KEPT = (pd.fft_c2c, pd.fft_c2r)
+_ALWAYS_SPELLED_OUT = (pd.complex, pd.as_complex, pd.real, pd.imag, pd.as_real)
 
 
 def on_parts(definition: OpDef[..., Any], arguments: dict[str, Any]) -> Any:
@@ -15,6 +16,6 @@ def on_parts(definition: OpDef[..., Any], arguments: dict[str, Any]) -> Any:
         return known_part(definition, arguments["x"])
     if definition.family is not Family.COMPOSITE or definition in _KEPT:
         return None
-    if holds_complex(arguments) or definition in (pd.complex, pd.as_complex):
+    if holds_complex(arguments) or definition in _ALWAYS_SPELLED_OUT:
         return body_of(definition, arguments)(**arguments)
     return None
