@@ -225,3 +225,10 @@ def test_a_shared_variable_and_a_batch_never_pass_through_the_host(counting, str
         trainer.step({"x": batch})
     assert not calls["cuMemcpyHtoDAsync"] and not calls["cuMemcpyDtoHAsync"]
     np.testing.assert_array_equal(doubling()({"x": weight})["y"], 2 * (X - (X + 1)))
+
+
+def test_a_strided_complex_tensor_is_taken(stream):
+    x = (X + 1j * X[::-1]).astype("complex64")
+    model = doubling(x.swapaxes(0, 2))
+    result = model({"x": Foreign(x, stream, lambda x: x.swapaxes(0, 2))}, on_device=True)["y"]
+    np.testing.assert_array_equal(result.numpy(), 2 * x.swapaxes(0, 2), strict=True)
