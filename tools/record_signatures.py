@@ -32,6 +32,9 @@ def attribute(parameter: str) -> tuple[str, list[Any]]:
     if not default or kind in ("dtype", "place"):
         return name, [kind]
     text = re.sub(r"(?<=[\d.])[fL]\b", "", default).replace("{", "[").replace("}", "]")
+    if "/" in text:
+        dividend, divisor = map(float, text.split("/"))
+        return name, [kind, dividend / divisor]
     return name, [kind, json.loads(re.sub(r"(?<=\d)\.(?!\d)", ".0", text))]
 
 

@@ -4,7 +4,7 @@ A rule takes the gradient `g` of the result `out`, and then the op's own argumen
 The next derivative reverses the ops that a rule built, so those must have the right slope too, even where `g` is zero.
 """
 
-from . import complex_parts, composites, contractions, normalization, pointwise, reductions, solvers, views  # noqa: F401
+from . import complex_parts, composites, contractions, normalization, pointwise, random, reductions, solvers, views  # noqa: F401
 from ._table import DERIVATIVES, STAND_INS, derivative, unbroadcast
 from .composites import STRAIGHT_THROUGH
 

@@ -9,6 +9,7 @@ from .activation import *
 from .beams import *
 from .boxes import *
 from .checks import *
+from .choices import *
 from .complex_numbers import *
 from .convolution import *
 from .counting import *
@@ -17,14 +18,17 @@ from .cross_entropy import *
 from .decoding import *
 from .diagonals import *
 from .distributed import *
+from .distributions import *
 from .elementwise import *
 from .fourier import *
+from .fractional_pooling import *
 from .indexing import *
 from .linalg import *
 from .loss_scaling import *
 from .losses import *
 from .masked_rows import *
 from .metrics import *
+from .negative_sampling import *
 from .normalization import *
 from .optimizers import *
 from .patches import *

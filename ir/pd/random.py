@@ -36,11 +36,16 @@ def _bits(key: Value, shape: Shape) -> Value:
     return prim.splitmix(prim.reshape(key, shape=()), counter)
 
 
-def unit_draws(key: Value, shape: Shape, dtype: DType) -> Value:
-    """Evenly spread over (0, 1), on a grid that `dtype` holds exactly."""
-    prim.check_dtype("a random draw", dtype, FLOATS)
-    steps = 1 << {DType.bf16: 7, DType.f16: 10, DType.f32: 23, DType.f64: 52}[dtype]
-    return (prim.cast(_bits(key, shape) & (steps - 1), dtype=dtype) + 0.5) * (1.0 / steps)
+def unit_draws(key: Value, shape: Shape, dtype: DType = DType.f64) -> Value:
+    """Evenly spread over (0, 1). Other ops draw through `uniform`, since that is an op which every format has."""
+    return uniform(key, shape, 0.0, 1.0, dtype=dtype)
+
+
+def stretched(draws: Value, min: Value | Scalar, max: Value | Scalar) -> Value:
+    """Draws from (0, 1), moved to between the bounds."""
+    if (min, max) == (0, 1):
+        return draws
+    return draws * scalar(max, draws.dtype) + (1.0 - draws) * scalar(min, draws.dtype)
 
 
 def _drawn_in(dtype: DType) -> DType:
@@ -52,9 +57,12 @@ def _drawn_in(dtype: DType) -> DType:
 def uniform(
     key: Value, shape: Ints, min: Value | Scalar = -1.0, max: Value | Scalar = 1.0, *, dtype: DType = DType.f32
 ) -> Value:
+    """Evenly spread between the bounds. Between 0 and 1 the draws lie on a grid that `dtype` holds exactly."""
+    prim.check_dtype("a random draw", dtype, FLOATS)
     wide = _drawn_in(dtype)
-    draws = unit_draws(key, prim.sizes_of(shape), wide)
-    return prim.convert(draws * scalar(max, wide) + (1.0 - draws) * scalar(min, wide), dtype)
+    steps = 1 << {DType.f16: 10, DType.f32: 23, DType.f64: 52}[wide]
+    points = prim.cast(_bits(key, prim.sizes_of(shape)) & (steps - 1), dtype=wide)
+    return prim.convert(stretched((points + 0.5) * (1.0 / steps), min, max), dtype)
 
 
 @composite
@@ -90,6 +98,7 @@ def _polynomial(coefficients: tuple[float, ...], x: Value) -> Value:
 
 @composite
 def randint(key: Value, shape: Ints, *, low: Int = 0, high: Int, dtype: DType = DType.i64) -> Value:
+    """Integers from `low` up to, but not including, `high`."""
     low, high = prim.size_of(low), prim.size_of(high)
     prim.require_at_least(high - 1, low, f"there is no integer in [{low}, {high})")
     return prim.convert((_bits(key, prim.sizes_of(shape)) & (2**63 - 1)) % (high - low) + low, dtype)
@@ -97,5 +106,22 @@ def randint(key: Value, shape: Ints, *, low: Int = 0, high: Int, dtype: DType = 
 
 @composite
 def bernoulli(key: Value, x: Value) -> Value:
+    """1 with the probability `x`, and otherwise 0."""
     chances = prim.convert(x, _drawn_in(x.dtype))
     return prim.cast(unit_draws(key, x.shape, chances.dtype) < chances, dtype=x.dtype)
+
+
+@composite
+def exponential_(key: Value, x: Value, *, lam: float = 1.0) -> Value:
+    """Waiting times at the rate `lam`, in the shape and the dtype of `x`."""
+    prim.check_dtype("a random draw", x.dtype, FLOATS)
+    if not lam > 0:
+        raise IrtoolError(f"the rate of an exponential distribution must be above 0, not {lam}")
+    return prim.convert(prim.log(unit_draws(key, x.shape)) * (-1 / lam), x.dtype)
+
+
+@composite
+def rrelu(x: Value, key: Value | None = None, *, lower: float = 1 / 8, upper: float = 1 / 3) -> Value:
+    """A leaky ReLU whose slopes are drawn from between the bounds. Without a `key` they lie halfway."""
+    slopes = (lower + upper) / 2 if key is None else uniform(key, x.shape, lower, upper, dtype=x.dtype)
+    return prim.where(x < 0, x * slopes, x)

@@ -66,7 +66,7 @@ def _waits_for_training(op: Op, thaw: bool) -> bool:
 def _is_training(op: Op) -> bool:
     if op.definition is pd.batch_norm_:
         return not op["trainable_statistics"]
-    if op.definition in (pd.dropout, pd.rnn):
+    if op.definition in (pd.dropout, pd.rnn, pd.rrelu):
         return op["key"] is not None
     return op.arguments.get("is_test") is False and "out_grad" not in op.arguments
 

@@ -24,6 +24,7 @@ class PirOp:
 
     def __init__(self, name: str, arguments: dict[str, Any]) -> None:
         self.name, self.arguments = name, arguments
+        self.fresh_key: Callable[[], Value]  # for a random op; the reader supplies it
 
     def take(self, name: str, *default: Any) -> Any:
         if name not in self.arguments and not default:

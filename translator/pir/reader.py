@@ -9,18 +9,21 @@ from pathlib import Path
 from typing import Any
 
 from ...ir import pd
-from ...ir.builtin import PARAMETER, parameter, yield_values
+from ...ir.builtin import PARAMETER, parameter, set_parameter, yield_values
 from ...ir.core import Block, Location, Value
 from ...ir.errors import IrtoolError
 from ...ir.limits import MOST_NESTED_BLOCKS, MOST_NESTED_LOOPS, check_limit, check_tensor
+from ...ir.names import SEED
 from ...ir.opdef import Builder, Family, SymbolSupply, current_builder
 from ...ir.program import Program
 from ...ir.sizes import symbol
-from ...ir.types import TensorType
+from ...ir.types import DType, TensorType
 from ...ir.verifier import MALFORMED
+from ..files.checkpoints import seed_in
 from ..files.desc import DENSE, VarDesc, dtype_code, dtype_of
 from ..files.weights import Params, index_weights, weights_of
 from ..legacy.forms import form_of
+from ..legacy.randomness import fresh_key
 from ..legacy.regions import run_if, run_while, select
 from ..legacy.scope import Scope
 from ..legacy.variables import Content, LodTensor, Unset
@@ -53,6 +56,8 @@ def load_pir(model: Path, data: bytes, params: Params) -> Program:
         raise error.at(model) from error.__cause__
     hint = f"{model.with_suffix('.pdiparams')} is missing; name the weights with --params"
     program.weights = weights_of(records, hint)
+    if SEED in program.parameters:
+        program.weights[SEED] = seed_in(params if isinstance(params, Path) else None)
     program.sources = (model, *dict.fromkeys(record.path for record in records.values()))
     return program
 
@@ -171,9 +176,11 @@ class _Reader:
         self.cells: dict[int, str | tuple[str, ...]] = {}  # of the values that are lists, or share another's cell
         self.regions: dict[int, tuple[Json, list[str]]] = {}  # each block, and the cells that take what it yields
         self.numbers: dict[int, int] = {}
+        self.main = Builder(Block(), SymbolSupply())
+        self.draws: collections.Counter[str] = collections.Counter()
 
     def program(self, block: Json) -> Program:
-        body, scope = Block(), _Cells(self)
+        body, scope = self.main.block, _Cells(self)
         sizes = (symbol(f"d{number}") for number in itertools.count())
         inputs: dict[str, Value] = {}
         for name, op in input_ops(block):
@@ -182,9 +189,11 @@ class _Reader:
             value = Value(TensorType(dtype, tuple(size if size >= 0 else next(sizes) for size in dims)), name=name)
             scope.write(self.cell(op["O"][0]["%"]), inputs.setdefault(name, value))
         body.arguments = tuple(inputs.values())
-        with Builder(body, SymbolSupply()) as builder:
+        with self.main as builder:
             self.block(block, scope, 0)
             outputs = {name: scope.read(self.cell(op["I"][0]["%"])) for name, op in output_ops(block)}
+            if SEED in scope.written:
+                set_parameter(pd.fold_in(scope.read(SEED), 0), SEED)
             yield_values(list(outputs.values()))
         if outputs:  # constants that became attributes are left unused
             sweep(body, lambda op: op.definition.family is Family.SIZES or bool(op.symbols))
@@ -216,6 +225,14 @@ class _Reader:
         value = parameter(variable.name, self.stored.get(variable.name, declared))
         value.name = variable.name
         return value
+
+    def fresh_key(self, scope: Scope, name: str) -> Value:
+        root = scope.outwards[-1]
+        if SEED not in root.written:  # it is read in the main block, whichever block first draws
+            read = self.main.add(PARAMETER, PARAMETER.bind([SEED], {}), [TensorType(DType.i64, ())])
+            read.result.name = SEED
+            root.write(SEED, read.result)
+        return fresh_key(scope, name, self.draws)
 
     def op(self, op: Json, operands: list[int], results: list[int], scope: Scope) -> None:
         if op["#"] == "0.combine":
@@ -268,6 +285,7 @@ class _Reader:
         if len(operands) != len(slots := SIGNATURES[name].operands):
             raise IrtoolError(f"it has {len(operands)} inputs, but takes {len(slots)}: {', '.join(slots)}")
         given = PirOp(name, _attributes(op) | {slot: self.operand(n, scope) for slot, n in zip(slots, operands)})
+        given.fresh_key = lambda: self.fresh_key(scope, f"%{results[0]}")
         try:
             outputs = importer(given)
         except MALFORMED as error:

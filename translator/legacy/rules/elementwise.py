@@ -108,13 +108,6 @@ def isclose(op: LegacyOp) -> Outputs:
     return {"Out": getattr(pd, op.type)(op["Input"], op["Other"], rtol, atol, equal_nan=op.attr("equal_nan", False))}
 
 
-@rule("rrelu", unused=["Noise"])
-def rrelu(op: LegacyOp) -> Outputs:
-    if not op.attr("is_test", False):
-        raise IrtoolError("is_test=False is not supported: it draws random slopes")
-    return {"Out": pd.leaky_relu(op["X"], negative_slope=(op.attr("lower", 1 / 8) + op.attr("upper", 1 / 3)) / 2)}
-
-
 @rule("fused_softmax_mask")
 def masked_softmax(op: LegacyOp) -> Outputs:
     return {"Out": pd.softmax(pd.add(op["X"], op["Mask"]))}

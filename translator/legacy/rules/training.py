@@ -1,6 +1,7 @@
 """Layers and losses that behave differently, or appear only, in training programs."""
 
-from ....ir import pd
+from ....ir import pd, prim
+from ....ir.core import Value
 from ....ir.names import gradient_name
 from ....ir.types import DType
 from ..legacy_op import LegacyOp, Outputs, rename, rule
@@ -77,15 +78,28 @@ def batch_norm(op: LegacyOp) -> Outputs:
 
 @rule("dropout", unused=["Mask"])
 def dropout(op: LegacyOp) -> Outputs:
+    return {"Out": _dropped(op, op["X"])}
+
+
+@rule("dropout_nd", unused=["Mask"])
+def dropout_nd(op: LegacyOp) -> Outputs:
+    """Elements that differ only on other axes than `axis` share their fate."""
+    x = op["X"]
+    axes = prim.axes_of(op.attr("axis", ()), x.rank) or range(x.rank)
+    ones = pd.full([size if axis in axes else 1 for axis, size in enumerate(x.shape)], 1, dtype=x.dtype)
+    return {"Out": pd.multiply(x, _dropped(op, ones))}
+
+
+def _dropped(op: LegacyOp, x: Value) -> Value:
     op.ignore("Seed", "seed", "fix_seed")
     p, mode = op.attr("dropout_prob", 0.5), op.attr("dropout_implementation", "downgrade_in_infer")
     if op.attr("is_test", False) or p == 0:
-        return {"Out": pd.dropout(op["X"], p, mode=mode)}
+        return pd.dropout(x, p, mode=mode)
     if seed := op.optional("Seed"):
         key = pd.fold_in(pd.cast(seed, dtype=DType.i64), 0)
     else:
         key = key_for(op, op.attr("seed", 0) or -1) if op.attr("fix_seed", False) else key_for(op)
-    return {"Out": pd.dropout(op["X"], p, key, mode=mode)}
+    return pd.dropout(x, p, key, mode=mode)
 
 
 @rule("stright_throuth_estimator_grad")  # Paddle's spelling

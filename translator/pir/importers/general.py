@@ -199,14 +199,6 @@ def batch_norm(op: PirOp) -> Sequence[Any]:
     return [*op.build(pd.batch_norm, use_global_stats=stored), *statistics]
 
 
-@importer("dropout")
-def dropout(op: PirOp) -> Sequence[Any]:
-    op.ignore("seed", "fix_seed", "seed_tensor")
-    if not op.take("is_test") and with_literals(pd.dropout, op.arguments)["p"] != 0:
-        raise IrtoolError("is_test=False is not supported: the program was saved for training")
-    return op.build()
-
-
 @importer(*(definition.name.removeprefix("pd.") for definition in INTERPOLATIONS))
 def interpolate(op: PirOp) -> Sequence[Any]:
     """The size comes from size_tensor, else out_size, else the scale, else the attributes."""
