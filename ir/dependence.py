@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from . import sizes
 from .core import Block, Op, Value, leaves
 from .sizes import Expr
+from .types import DType
 
 
 def following(ops: Iterable[Op], values: Iterable[Value]) -> set[Value]:
@@ -15,6 +16,12 @@ def following(ops: Iterable[Op], values: Iterable[Value]) -> set[Value]:
         if not reached.isdisjoint(op.reads()):
             reached.update(op.results)
     return reached
+
+
+def draws_numbers(op: Op) -> bool:
+    """Whether it is a random op with a key. The key of an attention layer is no integer."""
+    key = op.arguments.get("key")
+    return isinstance(key, Value) and key.dtype is DType.i64 and op.name != "pd.fold_in"
 
 
 def symbols_in(arguments: Iterable[object]) -> dict[str, Expr]:

@@ -10,7 +10,7 @@ from ...ir import IrtoolError, Program
 from ...ir.types import COMPLEX, Array
 from ..files.outputs import Content, is_stream
 from ..writers.lowering import for_inference
-from . import broadcasting, detection, searching
+from . import broadcasting, detection, draws, searching
 from .lowering import LAYERS, OnnxLegaliser, decomposed, remove_unused
 from .quantization import Quantization
 from .ranks import check_ranks
@@ -62,7 +62,7 @@ def _legalised(program: Program) -> Program:
     check_ranks(program)
     _check_real(program)
     whole = LAYERS | Quantization(program.weights).rules
-    program = decomposed(program, whole, searching.RULES | detection.RULES | broadcasting.RULES)
+    program = decomposed(program, whole, searching.RULES | detection.RULES | broadcasting.RULES | draws.RULES)
     legaliser = OnnxLegaliser(program)
     legaliser.block(program.body)
     remove_unused(program)

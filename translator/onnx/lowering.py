@@ -14,7 +14,7 @@ from ...ir.opdef import Family, OpDef, as_tuple, current_builder, holds_complex
 from ...ir.program import Program
 from ...ir.rebuild import rebuild
 from ...ir.types import Scalar
-from ..writers.lowering import Legaliser, sweep
+from ..writers.lowering import Legaliser, sweep, tells_of_sizes
 from . import images, layers, primitives, recurrent
 from .nodes import Rules, node_of
 
@@ -44,11 +44,7 @@ def decomposed(program: Program, whole: Rules, others: Rules) -> Program:
 
 
 def remove_unused(program: Program) -> None:
-    sweep(program.body, _tells_of_sizes)
-
-
-def _tells_of_sizes(op: Op) -> bool:
-    return op.definition.family in (Family.SIZES, Family.COLLECTIVE) or bool(op.symbols)
+    sweep(program.body, tells_of_sizes)
 
 
 def _claim_whole(rule: Callable[..., Any], definition: OpDef[..., Any], arguments: dict[str, Any]) -> Any:
@@ -62,7 +58,7 @@ def _claim_whole(rule: Callable[..., Any], definition: OpDef[..., Any], argument
         return like
     for op in reversed(body):
         is_used = any(result.users or result in as_tuple(results) for result in op.results)
-        if op.block is not None and not (is_used or op.has_effect or _tells_of_sizes(op)):
+        if op.block is not None and not (is_used or op.has_effect or tells_of_sizes(op)):
             op.erase()
     return results
 

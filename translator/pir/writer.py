@@ -15,6 +15,7 @@ from ...ir.pd.summation import in_letters
 from ...ir.program import Program
 from ...ir.types import FLOATS, DType, TensorType
 from ..writers.conventions import arguments_of, outputs_of
+from ..writers.draws import OWN_SEED, seed_of
 from ..writers.lowering import lower
 from ..writers.parameters import flexible, is_literal, is_nan
 from ..writers.weights import stored_types
@@ -50,6 +51,8 @@ _CONDITIONS: dict[OpDef[..., Any], Callable[[Op], bool]] = {
     pd.histogram: lambda op: sizes.at_least(op["input"].numel, 1),  # it counts nothing in the dtype of the input
     # Of an empty tensor, it takes a 0 as a size, and not as one to copy.
     pd.reshape: lambda op: 0 not in leaves(op["shape"]) or not any(map(may_be_nothing, op.result.shape)),
+    pd.randint: lambda op: not seed_of(op),  # it has lost that attribute
+    pd.truncated_gaussian_random: lambda op: op["std"] > 0,
     pd.linear_interp: _has_no_centred_lone_pixel,
     pd.trilinear_interp: _has_no_centred_lone_pixel,
 }
@@ -60,6 +63,9 @@ _IMPLIED: dict[OpDef[..., Any], Callable[[Op], dict[str, Any]]] = {
     # Paddle 3 lets `adaptive` outrank `global_pooling`.
     **dict.fromkeys((pd.pool2d, pd.pool3d), lambda op: {"adaptive": op["adaptive"] and not op["global_pooling"]}),
     pd.norm: lambda op: {"is_test": True},
+    pd.randint: lambda op: {"seed": None},
+    # Paddle 3's bounds are on the draws themselves.
+    pd.truncated_gaussian_random: lambda op: {bound: op[bound] * op["std"] + op["mean"] for bound in "ab"},
     pd.assert_: lambda op: {"data": (), "message": None},
 }
 
@@ -181,7 +187,7 @@ class _Writer:
                 self.control_flow(op)
             elif op.definition is pd.full:
                 self.ids[op.result] = self.full(op)
-            elif op.definition is not YIELD:
+            elif op.definition not in (YIELD, OWN_SEED):
                 self.plain(op)
 
     def control_flow(self, op: Op) -> None:

@@ -5,9 +5,11 @@ from typing import Any, TypeAlias
 
 from ...ir import pd
 from ...ir.core import Op, Value, leaves
+from ...ir.dependence import draws_numbers
 from ...ir.opdef import OpDef
 from ...ir.pd.resizing import CENTRED_ALWAYS
-from ...ir.types import DType
+from ...ir.types import FLOATS, DType
+from .draws import OWN_SEED, seed_of
 from .parameters import is_literal
 
 # One output of a Paddle op: a tensor or a list of them. None is a tensor that irtool does not compute.
@@ -16,6 +18,13 @@ Output: TypeAlias = Value | Sequence[Value | None] | None
 INTERPOLATIONS = (pd.nearest_interp, pd.linear_interp, pd.bilinear_interp, pd.trilinear_interp, pd.bicubic_interp)
 _LIST_MAKERS = (pd.split, pd.split_with_num, pd.unstack, pd.meshgrid, pd.broadcast_tensors)
 _EXACT_IN_FLOAT64 = 2**53
+# The random ops that are written as themselves, with a seed or only without one; and the floats that they all take.
+_SEEDED = (pd.uniform, pd.gaussian, pd.truncated_gaussian_random, pd.randint, pd.dropout)
+_UNSEEDED = (
+    pd.bernoulli, pd.randperm, pd.multinomial, pd.poisson, pd.binomial, pd.standard_gamma, pd.dirichlet,
+    pd.gumbel_softmax,
+)  # fmt: skip
+_DRAWN_DTYPES = (DType.f32, DType.f64)
 
 
 def outputs_of(definition: OpDef[..., Any], arguments: Mapping[str, Any], results: Sequence[Value]) -> list[Output]:
@@ -72,7 +81,15 @@ _IMPLIED: dict[OpDef[..., Any], Callable[[Op], dict[str, Any]]] = {
 
 
 def arguments_of(op: Op) -> dict[str, Any]:
-    return op.arguments | (_IMPLIED[op.definition](op) if op.definition in _IMPLIED else {})
+    implied = _IMPLIED[op.definition](op) if op.definition in _IMPLIED else {}
+    return op.arguments | implied | (_seeding(op) if draws_numbers(op) else {})
+
+
+def _seeding(op: Op) -> dict[str, Any]:
+    """The attributes that take the place of a key."""
+    if op.definition is pd.dropout:
+        return {"key": None, "is_test": False, "seed": seed_of(op), "fix_seed": seed_of(op) != 0}
+    return {"key": None, "seed": seed_of(op) if op.definition in _SEEDED else None}
 
 
 def _is_plain_resize(op: Op) -> bool:
@@ -90,6 +107,7 @@ _CONDITIONS: dict[OpDef[..., Any], Callable[[Op], bool]] = {
     pd.full_like: lambda op: is_literal(op["value"]) and not is_long(op["value"], op.result.dtype),
     pd.rnn: lambda op: isinstance(op["x"].shape[2], int) and isinstance(op["weight_list"][1].shape[1], int),
     pd.grid_sample: lambda op: op["mode"] != "nearest_even",
+    pd.rrelu: lambda op: False,
     pd.assert_: lambda op: op["cond"].numel == 1,
     pd.cross_entropy_with_softmax: lambda op: op["label"].rank == op["input"].rank,
     pd.arange: lambda op: all(x.dtype is op.result.dtype for x in op.operands),
@@ -98,7 +116,28 @@ _CONDITIONS: dict[OpDef[..., Any], Callable[[Op], bool]] = {
 
 def is_conventional(op: Op) -> bool:
     """Whether Paddle's op of this name covers these arguments: a `pd` op is sometimes more general."""
-    return op.arguments.get("key") is None and _CONDITIONS.get(op.definition, lambda op: True)(op)
+    if draws_numbers(op):
+        return _is_drawn_by_paddle(op)
+    return _CONDITIONS.get(op.definition, lambda op: True)(op)
+
+
+def _is_drawn_by_paddle(op: Op) -> bool:
+    """Otherwise it is written in terms of uniform draws, which take any seed."""
+    if not op["key"].made_by(OWN_SEED) or op.definition not in (_SEEDED if seed_of(op) else _SEEDED + _UNSEEDED):
+        return False
+    if op.definition is pd.randint:
+        bounds = op["low"], op["high"]
+        return (
+            op["dtype"] in (DType.i32, DType.i64)
+            and is_literal(bounds)
+            and all(DType.i32.convert(n) == n for n in bounds)
+        )
+    if op.definition is pd.uniform:
+        bounds = op["min"], op["max"]
+        is_kept = is_literal(bounds) and (op["dtype"] is DType.f32 or all(DType.f32.convert(n) == n for n in bounds))
+        return is_kept and op["dtype"] in _DRAWN_DTYPES and DType.f32.convert(op["min"]) < DType.f32.convert(op["max"])
+    data = [x for x in (*op.operands, *op.results) if x.dtype in FLOATS]
+    return all(x.dtype in _DRAWN_DTYPES for x in data)
 
 
 def is_long(value: Any, dtype: DType) -> bool:

@@ -12,9 +12,10 @@ from ...ir.types import DType, TensorType
 from ..files.desc import DENSE, dtype_code, encode_attribute
 from ..files.schema import ProgramDesc
 from .conventions import outputs_of
+from .draws import OWN_SEED
 from .lowering import lower
 from .parameters import hints_of, is_literal
-from .spellings import SPELLINGS, has_spelling, legacy_arguments
+from .spellings import SPELLINGS, has_spelling, legacy_arguments, written_parameters
 from .weights import stored_types
 
 _FEED, _FETCH, _STEP_SCOPES = 9, 10, 11
@@ -100,7 +101,7 @@ class _Writer:
                 self.branch(op)
             elif op.definition is WHILE:
                 self.loop(op)
-            elif op.definition is not YIELD:
+            elif op.definition not in (YIELD, OWN_SEED):
                 self.plain(op)
         return [self.names[value] for value in block.outputs]
 
@@ -108,7 +109,7 @@ class _Writer:
         row, arguments = SPELLINGS[op.definition], legacy_arguments(op)
         inputs = {
             slot.rstrip("?*"): [self.names[value] for value in leaves(arguments.pop(name)) if value is not None]
-            for slot, name in zip(row.slots, op.definition.parameters)
+            for slot, name in zip(row.slots, written_parameters(op))
         }
         attributes = {}
         for name, value in arguments.items():

@@ -9,6 +9,7 @@ from typing import Any
 from ...ir import pd, prim, sizes
 from ...ir.builtin import IF, PARAMETER, SET_PARAMETER, WHILE, YIELD, if_else
 from ...ir.core import Block, Op, Value, leaves
+from ...ir.dependence import draws_numbers
 from ...ir.errors import IrtoolError
 from ...ir.names import SEED
 from ...ir.opdef import Family, as_tuple, complex_body
@@ -16,13 +17,14 @@ from ...ir.program import Program
 from ...ir.rebuild import rebuild
 from ...ir.sizes import Expr
 from ...ir.types import DType
+from . import draws
 from .complex_parts import on_parts
 from .conventions import INTERPOLATIONS, is_conventional
 from .measuring import Measures, cast, holds
 from .parameters import flexible, is_literal, with_literals
 from .primitives import rewriter
 
-_STRUCTURE = (PARAMETER, YIELD, IF, WHILE)
+_STRUCTURE = (PARAMETER, YIELD, IF, WHILE, draws.OWN_SEED)
 
 
 def lower(program: Program, takes: Callable[[Op], bool], format: str) -> Program:
@@ -49,7 +51,25 @@ def for_inference(program: Program) -> Program:
     for op in program.body:
         if op.definition is SET_PARAMETER:
             op.erase()
-    return program
+    return _without_keys(program) if any(map(draws_numbers, program.body.walk())) else program
+
+
+def _without_keys(program: Program) -> Program:
+    def remove_unused() -> None:
+        sweep(program.body, tells_of_sizes)
+
+    remove_unused()
+    if refused := draws.replace_keys(program):
+        reason = "their keys are fed or used twice, and other engines take no keys"
+        raise IrtoolError(f"these random ops cannot be exported, since {reason}: {counted(refused)}")
+    remove_unused()
+    draws.drop_state(program)
+    remove_unused()
+    return rebuild(program)  # which forgets the numbers that irtool would have drawn from a fixed seed
+
+
+def tells_of_sizes(op: Op) -> bool:
+    return op.definition.family in (Family.SIZES, Family.COLLECTIVE) or bool(op.symbols)
 
 
 def counted(ops: Iterable[Op]) -> str:
@@ -152,7 +172,7 @@ class _PaddleLegaliser(Legaliser):
         return op.name.startswith("pd.") and _has_plain_attributes(op) and is_conventional(op) and self.has(op)
 
     def rewriter(self, op: Op) -> Callable[..., Any] | None:
-        return rewriter(op)
+        return draws.RULES.get(op.definition) or rewriter(op)
 
     def block(self, block: Block) -> None:
         outer, self.measures = self.measures, Measures(self.measures)

@@ -5,6 +5,7 @@ from typing import Any
 
 from ...ir import pd, sizes
 from ...ir.core import Op
+from ...ir.dependence import draws_numbers
 from ...ir.opdef import OpDef
 from ...ir.types import DType
 from ..legacy import rules  # noqa: F401 (fills SPELLINGS)
@@ -91,6 +92,14 @@ _row(
     "graph_send_recv", pd.send_u_recv, "X", "Src_index", "Dst_index", out="Out Dst_count", out_size="out_size Out_size"
 )
 _row("dropout", pd.dropout, "X", out="Out Mask", p="dropout_prob", mode="dropout_implementation")
+_row("uniform_random", pd.uniform, shape="shape ShapeTensorList")
+_row("gaussian_random", pd.gaussian, shape="shape ShapeTensorList")
+_row("truncated_gaussian_random", pd.truncated_gaussian_random, a="", b="")
+_row("randint", pd.randint, shape="shape ShapeTensorList")
+_row("randperm", pd.randperm)
+_row("dirichlet", pd.dirichlet, "Alpha")
+for _name in "bernoulli multinomial poisson gumbel_softmax".split():
+    _row(_name, getattr(pd, _name), "X")
 _row(
     "batch_norm", pd.batch_norm, "X", "Mean", "Variance", "Scale", "Bias",
     out="Y MeanOut VarianceOut SavedMean SavedVariance", data_format="data_layout",
@@ -162,6 +171,7 @@ _CONDITIONS: dict[OpDef[..., Any], Callable[[Op], bool]] = {
     pd.clip: lambda op: _is_float32(op, "min", "max"),
     pd.pow: lambda op: _is_float32(op, "y"),
     pd.full_like: lambda op: _is_float32(op, "value"),
+    pd.truncated_gaussian_random: lambda op: (op["a"], op["b"]) == (-2, 2),
 }
 
 
@@ -170,8 +180,13 @@ def has_spelling(op: Op) -> bool:
         return False
     if any(op[name] != op.definition.defaults[name] for name in _NEWER.get(op.definition, ())):
         return False
-    rest = op.definition.parameters[len(row.slots) :]
+    rest = written_parameters(op)[len(row.slots) :]
     return all(is_literal(op[name]) or " " in row.attributes.get(name, "") for name in rest)
+
+
+def written_parameters(op: Op) -> list[str]:
+    """In their order, which is that of the slots. A key has no slot."""
+    return [name for name in op.definition.parameters if name != "key" or not draws_numbers(op)]
 
 
 def legacy_arguments(op: Op) -> dict[str, Any]:
