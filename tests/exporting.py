@@ -10,7 +10,6 @@ from irtool.ir.rebuild import pin
 CASES = [case for case in op_cases() if not any(name.endswith(".lod") for name in case.inputs)]
 _NOWHERE = {
     "suppression.retinanet_detection_output.0", "suppression.generate_proposals.1", "suppression.generate_proposals.2",
-    "fitting.dropout.0",
 }  # fmt: skip
 REFUSED = {
     ".json": _NOWHERE,

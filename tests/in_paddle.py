@@ -6,6 +6,7 @@ It takes one recorded case in four, or all of them if EVERY_CASE is set.
 import os
 import subprocess
 
+import draw_cases
 import numpy as np
 import predictor_cases
 import pytest
@@ -78,6 +79,21 @@ def test_sizes_that_break_a_guess_stop_paddle(paddle, path):
     assert paddle.run(path, dict.fromkeys("ab", np.ones(3, "float32")))[0].tolist() == [2, 2, 2]
     with pytest.raises(PaddleFailure, match="AssertOp must be true"):
         paddle.run(path, {"a": np.ones(3, "float32"), "b": np.ones(1, "float32")})
+
+
+@pytest.mark.parametrize("name", draw_cases.CASES)
+@pytest.mark.parametrize(("seed", "engine"), [(0, "executor"), (0, "predictor"), (7, "executor")])
+def test_random_op(paddle, path, name, seed, engine):
+    if (name, engine, path.suffix) == ("dropout", "predictor", ".pdmodel"):
+        pytest.skip("this predictor puts every dropout in inference mode")
+    draw, exact = draw_cases.CASES[name]
+    program = draw_cases.drawing(draw, seed)
+    program.weights["unused"] = np.ones(1, "float32")  # some predictors need a file of weights
+    irtool.save(program, path)
+    (a, b), (again, _) = (paddle.run(path, draw_cases.FEEDS, engine) for _ in range(2))
+    draw_cases.assert_distributed(a, exact)
+    draw_cases.assert_independent(a, b)
+    assert np.array_equal(a, again) == bool(seed)
 
 
 def check_in_paddle3(paddle3, path, body, engine, **settings):

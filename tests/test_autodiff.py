@@ -19,8 +19,18 @@ from irtool.ir.types import FLOATS
 from irtool.testing import assert_same, programs
 
 
+def with_constant_seed(program):
+    """It then draws the same numbers in each run."""
+    if seed := program.parameters.get("@SEED@"):
+        next(iter(program.updates["@SEED@"].users)).erase()
+        with program.builder(seed.op):
+            seed.replace_with(pd.full((), 0, dtype=DType.i64))
+        seed.op.erase()
+    return program
+
+
 def in_double_precision(case):
-    program = pin(case.load(), case.shapes)
+    program = pin(with_constant_seed(case.load()), case.shapes)
     if any(op.name == "pd.beam_search" for op in program.body.walk()):
         return program  # its scores are always float32
 

@@ -28,7 +28,7 @@ def named(text):
 
 
 REFUSED = named(
-    "elementwise.erf.1 elementwise.gelu.1 elementwise.erfinv elementwise.atan2.1 fitting.qr fitting.dropout "
+    "elementwise.erf.1 elementwise.gelu.1 elementwise.erfinv elementwise.atan2.1 fitting.qr "
     "linalg.inverse linalg.slogdeterminant linalg.cholesky linalg.triangular_solve linalg.solve linalg.matrix_power.2 "
     "sequence_layers.beam_search sequence_layers.searched suppression.retinanet_detection_output "
     "suppression.multiclass_nms.3 suppression.multiclass_nms.4"

@@ -70,7 +70,7 @@ def dirichlet(key: Value, alpha: Value) -> Value:
 
 @composite
 def gumbel_softmax(key: Value, x: Value, *, temperature: float = 1.0, hard: bool = False, axis: int = -1) -> Value:
-    """The softmax of logits with Gumbel noise. With `hard` it is one-hot, but keeps the gradient of the softmax."""
+    """The softmax of logits with Gumbel noise. With `hard` it is one-hot, and as in Paddle its gradient is zero."""
     prim.check_dtype("gumbel_softmax", x.dtype, FLOATS)
     if not temperature > 0:
         raise IrtoolError(f"the temperature must be above 0, not {temperature}")

@@ -12,6 +12,7 @@ from typing import Any
 import attrs
 import numpy as np
 
+from ._draws import drawing_like, random_outputs
 from ._fetching import select_outputs
 from ._verify import Form, difference, fitting_inputs, is_among, unoptimized
 from .ir import IrtoolError, Program
@@ -111,9 +112,12 @@ def _compute_the_same(a: Program, b: Program, paired: Mapping[str, str]) -> bool
         raise IrtoolError("no random input fits")
     feeds, other_feeds = fitting
     model = unoptimized(a)
-    expected, actual = model(feeds), unoptimized(b)(feeds)
-    if not all(_is_close(expected[name], actual[other]) for name, other in paired.items()):
+    expected, actual = model(feeds), unoptimized(drawing_like(b, a))(feeds)
+    differing = {name for name, other in paired.items() if not _is_close(expected[name], actual[other])}
+    if differing - random_outputs(a):
         return False
+    if differing:
+        raise IrtoolError("they draw different random numbers")
     again = model(other_feeds)
     is_constant = all(np.array_equal(again[name], expected[name], equal_nan=True) for name in paired)
     if feeds and is_constant and not _agree_inside(a, b, feeds, other_feeds):

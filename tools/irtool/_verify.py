@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 import attrs
 import numpy as np
 
+from ._draws import drawing_like, random_outputs
 from ._onnx_file import OnnxFile
 from .backends.build import build_model
 from .backends.model import Model, checked_feeds
@@ -140,6 +141,10 @@ def check_same_inputs(a: Form, b: Form | OnnxFile) -> None:
         raise IrtoolError(f"the inputs differ: {', '.join(a.input_names)} against {', '.join(b.input_names)}")
 
 
+def with_draws_of(a: Program, b: Form | OnnxFile) -> Form | OnnxFile:
+    return attrs.evolve(b, program=drawing_like(b.program, a)) if isinstance(b, Form) else b
+
+
 def differences(expected: Mapping[str, Array], actual: Mapping[str, Array]) -> dict[str, Difference]:
     pairs = _paired(list(expected), list(actual))
     return {name: difference(expected[name], actual[other]) for name, other in pairs.items()}
@@ -150,11 +155,14 @@ def compare(a: Form, b: Form | OnnxFile, feeds: Mapping[str, Array], tolerance: 
     check_same_inputs(a, b)
     feeds = checked_feeds(a.program, feeds)
     _paired(a.output_names, b.output_names)  # before the work
+    b = with_draws_of(a.program, b)
     found = differences(a.run(feeds), b.run(feeds))
     wrong = [name for name in found if not found[name].is_within(tolerance)]
     lines = [f"{'DIFFERS' if name in wrong else 'agrees '}  {name}: {found[name].text}" for name in found]
     if wrong and all(found[name].is_near_zero for name in wrong):
         lines.append("these results are all near zero, as a detector's are on noise; give real inputs with --inputs")
+    if not random_outputs(a.program).isdisjoint(wrong):
+        lines.append("the model draws random numbers, and the two forms may draw different ones")
     if wrong and isinstance(b, Form):
         (outputs, ours), (_, theirs) = a.trace(feeds), b.trace(feeds)
         wrong_values = [outputs[name] for name in wrong]

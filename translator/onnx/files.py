@@ -62,7 +62,8 @@ def _legalised(program: Program) -> Program:
     check_ranks(program)
     _check_real(program)
     whole = LAYERS | Quantization(program.weights).rules
-    program = decomposed(program, whole, searching.RULES | detection.RULES | broadcasting.RULES | draws.RULES)
+    others = searching.RULES | detection.RULES | broadcasting.RULES | draws.rules_for(program)
+    program = decomposed(program, whole, others)
     legaliser = OnnxLegaliser(program)
     legaliser.block(program.body)
     remove_unused(program)

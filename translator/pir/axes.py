@@ -3,7 +3,8 @@
 from typing import Any
 
 from ...ir import pd
-from ...ir.core import Op, Value, leaves, map_arguments
+from ...ir.core import Op, map_arguments
+from ..writers.draws import OWN_SEED
 
 _AXES = frozenset(
     "axis axes axis1 axis2 dim dim1 dim2 perm start_axis stop_axis begin_norm_axis decrease_axis decrease_axes".split()
@@ -33,7 +34,7 @@ def _rank(op: Op) -> int:
         return op.result.rank
     if op.arguments.get("flatten"):
         return 1
-    return next(leaf.rank for leaf in leaves(tuple(op.arguments.values())) if isinstance(leaf, Value))
+    return next(x.rank for x in op.operands if not x.made_by(OWN_SEED))
 
 
 def _inserted(rank: int, axes: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -1,5 +1,6 @@
 """Writes a program as PIR JSON."""
 
+import collections
 import itertools
 import json
 import re
@@ -15,11 +16,12 @@ from ...ir.pd.summation import in_letters
 from ...ir.program import Program
 from ...ir.types import FLOATS, DType, TensorType
 from ..writers.conventions import arguments_of, outputs_of
-from ..writers.draws import OWN_SEED, seed_of
+from ..writers.draws import OWN_SEED
 from ..writers.lowering import lower
 from ..writers.parameters import flexible, is_literal, is_nan
 from ..writers.weights import stored_types
 from .axes import plain_axes
+from .draws import draws_too_seldom
 from .empties import may_be_nothing, pad_empty_yields
 from .encoding import Json, declared_shape, encode_attribute, encode_type
 from .fusions import separate_wrong_pairs
@@ -51,7 +53,6 @@ _CONDITIONS: dict[OpDef[..., Any], Callable[[Op], bool]] = {
     pd.histogram: lambda op: sizes.at_least(op["input"].numel, 1),  # it counts nothing in the dtype of the input
     # Of an empty tensor, it takes a 0 as a size, and not as one to copy.
     pd.reshape: lambda op: 0 not in leaves(op["shape"]) or not any(map(may_be_nothing, op.result.shape)),
-    pd.randint: lambda op: not seed_of(op),  # it has lost that attribute
     pd.truncated_gaussian_random: lambda op: op["std"] > 0,
     pd.linear_interp: _has_no_centred_lone_pixel,
     pd.trilinear_interp: _has_no_centred_lone_pixel,
@@ -63,7 +64,6 @@ _IMPLIED: dict[OpDef[..., Any], Callable[[Op], dict[str, Any]]] = {
     # Paddle 3 lets `adaptive` outrank `global_pooling`.
     **dict.fromkeys((pd.pool2d, pd.pool3d), lambda op: {"adaptive": op["adaptive"] and not op["global_pooling"]}),
     pd.norm: lambda op: {"is_test": True},
-    pd.randint: lambda op: {"seed": None},
     # Paddle 3's bounds are on the draws themselves.
     pd.truncated_gaussian_random: lambda op: {bound: op[bound] * op["std"] + op["mean"] for bound in "ab"},
     pd.assert_: lambda op: {"data": (), "message": None},
@@ -78,7 +78,12 @@ def write_pir(program: Program, version: int | None = None, plain_ops: bool = Fa
     version = MOST_PORTABLE if version is None else version
     check_version(version)
     writer = _Writer(version, trainable_weights(program), plain_ops)
-    program = lower(program, lambda op: _has_twin(op) and (plain_ops or not must_be_spelled_out(op)), "Paddle 3")
+    counts = collections.Counter(op.definition for op in program.body.walk())
+
+    def takes(op: Op) -> bool:
+        return _has_twin(op) and (plain_ops or not (must_be_spelled_out(op) or draws_too_seldom(op, counts)))
+
+    program = lower(program, takes, "Paddle 3")
     pad_empty_yields(program)
     if not plain_ops:
         avoid_wrong_kernels(program)

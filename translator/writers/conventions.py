@@ -8,8 +8,8 @@ from ...ir.core import Op, Value, leaves
 from ...ir.dependence import draws_numbers
 from ...ir.opdef import OpDef
 from ...ir.pd.resizing import CENTRED_ALWAYS
-from ...ir.types import FLOATS, DType
-from .draws import OWN_SEED, seed_of
+from ...ir.types import HALVES, DType
+from .draws import seed_in
 from .parameters import is_literal
 
 # One output of a Paddle op: a tensor or a list of them. None is a tensor that irtool does not compute.
@@ -18,13 +18,12 @@ Output: TypeAlias = Value | Sequence[Value | None] | None
 INTERPOLATIONS = (pd.nearest_interp, pd.linear_interp, pd.bilinear_interp, pd.trilinear_interp, pd.bicubic_interp)
 _LIST_MAKERS = (pd.split, pd.split_with_num, pd.unstack, pd.meshgrid, pd.broadcast_tensors)
 _EXACT_IN_FLOAT64 = 2**53
-# The random ops that are written as themselves, with a seed or only without one; and the floats that they all take.
-_SEEDED = (pd.uniform, pd.gaussian, pd.truncated_gaussian_random, pd.randint, pd.dropout)
+# The random ops that are written as themselves, with a seed or only without one.
+_SEEDED = (pd.uniform, pd.gaussian, pd.truncated_gaussian_random, pd.dropout)
 _UNSEEDED = (
     pd.bernoulli, pd.randperm, pd.multinomial, pd.poisson, pd.binomial, pd.standard_gamma, pd.dirichlet,
-    pd.gumbel_softmax,
+    pd.gumbel_softmax, pd.randint,  # Paddle 2.6 draws the same integers for every seed, and 3 takes none
 )  # fmt: skip
-_DRAWN_DTYPES = (DType.f32, DType.f64)
 
 
 def outputs_of(definition: OpDef[..., Any], arguments: Mapping[str, Any], results: Sequence[Value]) -> list[Output]:
@@ -87,9 +86,10 @@ def arguments_of(op: Op) -> dict[str, Any]:
 
 def _seeding(op: Op) -> dict[str, Any]:
     """The attributes that take the place of a key."""
+    seed = seed_in(op["key"])
     if op.definition is pd.dropout:
-        return {"key": None, "is_test": False, "seed": seed_of(op), "fix_seed": seed_of(op) != 0}
-    return {"key": None, "seed": seed_of(op) if op.definition in _SEEDED else None}
+        return {"key": None, "is_test": False, "seed": seed, "fix_seed": seed != 0}
+    return {"key": None, "seed": seed if op.definition in _SEEDED else None}
 
 
 def _is_plain_resize(op: Op) -> bool:
@@ -123,21 +123,21 @@ def is_conventional(op: Op) -> bool:
 
 def _is_drawn_by_paddle(op: Op) -> bool:
     """Otherwise it is written in terms of uniform draws, which take any seed."""
-    if not op["key"].made_by(OWN_SEED) or op.definition not in (_SEEDED if seed_of(op) else _SEEDED + _UNSEEDED):
+    if op.definition not in (_SEEDED if seed_in(op["key"]) else _SEEDED + _UNSEEDED):
+        return False
+    if any(x.dtype in HALVES for x in (*op.operands, *op.results)):
         return False
     if op.definition is pd.randint:
-        bounds = op["low"], op["high"]
-        return (
-            op["dtype"] in (DType.i32, DType.i64)
-            and is_literal(bounds)
-            and all(DType.i32.convert(n) == n for n in bounds)
-        )
+        return op["dtype"] in (DType.i32, DType.i64) and _are_exact(DType.i32, op["low"], op["high"])
     if op.definition is pd.uniform:
         bounds = op["min"], op["max"]
-        is_kept = is_literal(bounds) and (op["dtype"] is DType.f32 or all(DType.f32.convert(n) == n for n in bounds))
-        return is_kept and op["dtype"] in _DRAWN_DTYPES and DType.f32.convert(op["min"]) < DType.f32.convert(op["max"])
-    data = [x for x in (*op.operands, *op.results) if x.dtype in FLOATS]
-    return all(x.dtype in _DRAWN_DTYPES for x in data)
+        is_kept = is_literal(bounds) if op["dtype"] is DType.f32 else _are_exact(DType.f32, *bounds)
+        return is_kept and DType.f32.convert(op["min"]) < DType.f32.convert(op["max"])
+    return True
+
+
+def _are_exact(dtype: DType, *numbers: Any) -> bool:
+    return is_literal(numbers) and all(dtype.convert(number) == number for number in numbers)
 
 
 def is_long(value: Any, dtype: DType) -> bool:

@@ -27,9 +27,10 @@ _LOOPS = (WHILE, SCAN)
 Origin = tuple[Value, tuple[int, ...]]  # what a key is made from, and the numbers that are folded into that
 
 
-def seed_of(op: Op) -> int:
-    """The seed of a random op, once `replace_keys` has run."""
-    seed: int = op["key"].op["seed"]
+def seed_in(key: Value) -> int:
+    """The seed that stands for a key once `replace_keys` has run."""
+    assert key.op is not None and key.op.definition is OWN_SEED
+    seed: int = key.op["seed"]
     return seed
 
 
@@ -78,9 +79,8 @@ def _stop_carrying(op: Op, places: list[int]) -> None:
 def _states(block: Block, found: set[Value]) -> set[Value]:
     """Adds the stored seed, and what becomes of it in this block."""
     for op in block:
-        if op.definition is PARAMETER and op["name"] == SEED:
-            found.add(op.result)
-        elif op.definition in _KEEP_THE_STATE and op.operands[0] in found:
+        is_stored = op.definition is PARAMETER and op["name"] == SEED
+        if is_stored or (op.definition in _KEEP_THE_STATE and op.operands[0] in found):
             found.add(op.result)
         elif op.definition in _LOOPS:
             for start, argument, result in zip(op["carried"], op.regions[0].arguments, op.results):
@@ -124,10 +124,10 @@ def _hashed(numbers: tuple[Scalar, ...]) -> int:
 
 
 def _fold_in(key: Value, number: int) -> Value:
-    source = key.made_by(OWN_SEED)
-    if source is None:
-        return pd.fold_in.function(key, number)
-    return OWN_SEED(seed=source["seed"] and _hashed((source["seed"], number)))
+    if not key.made_by(OWN_SEED):
+        return prim.splitmix(key, number)
+    seed = seed_in(key)
+    return OWN_SEED(seed=_hashed((seed, number)) if seed else 0)
 
 
 def uniform_by_unit_draws(key: Value, shape: Ints, min: Value | Scalar, max: Value | Scalar, dtype: DType) -> Value:

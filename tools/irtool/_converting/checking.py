@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 import attrs
 import numpy as np
 
+from .._draws import random_outputs
 from .._onnx_file import OnnxFile
-from .._verify import Difference, Form, check_same_inputs, differences, fitting_inputs, unoptimized
+from .._verify import Difference, Form, check_same_inputs, differences, fitting_inputs, unoptimized, with_draws_of
 from ..backends.model import checked_feeds
 from ..ir import IrtoolError, Program
 from ..ir.types import Array
@@ -28,6 +29,7 @@ class Verdict:
 def verdict(original: Program, written: Form | OnnxFile, given: Arrays | None, tolerance: float) -> Verdict:
     """Raises if the two differ. Without `given` inputs it takes random ones, which some models cannot use."""
     check_same_inputs(Form(original, unoptimized), written)
+    written = with_draws_of(original, written)
     if given is not None:
         feeds = checked_feeds(original, given)
         return _compared(original, written, [(feeds, unoptimized(original)(feeds))], tolerance)
@@ -55,11 +57,13 @@ def _random_trials(original: Program) -> list[Trial]:
 
 def _compared(original: Program, written: Form | OnnxFile, trials: Sequence[Trial], tolerance: float) -> Verdict:
     agreeing: dict[str, list[Difference]] = {name: [] for name in original.output_names}
-    near_zero, unstable = [], []
+    near_zero, unstable, drawn = [], [], random_outputs(original)
     for feeds, expected in trials:
         for name, found in differences(expected, written.run(feeds)).items():
             if found.is_within(tolerance):
                 agreeing[name].append(found)
+            elif name in drawn:
+                unstable.append(f"'{name}' depends on random numbers, and the written model draws its own")
             elif found.is_near_zero:
                 near_zero.append(name)
             elif found.error > _SCATTER * _instability(original, feeds, expected, name):
