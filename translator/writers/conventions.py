@@ -132,7 +132,7 @@ def _is_drawn_by_paddle(op: Op) -> bool:
     if op.definition is pd.uniform:
         bounds = op["min"], op["max"]
         is_kept = is_literal(bounds) if op["dtype"] is DType.f32 else _are_exact(DType.f32, *bounds)
-        return is_kept and DType.f32.convert(op["min"]) < DType.f32.convert(op["max"])
+        return is_kept and op["min"] < op["max"] and DType.f32.convert(op["min"]) != DType.f32.convert(op["max"])
     return True
 
 

@@ -102,7 +102,7 @@ def _origin(key: Value) -> Origin:
 
 
 def _same_in_each_pass(program: Program, origins: dict[Op, Origin]) -> set[Op]:
-    found = set()
+    found: set[Op] = set()
     for body in (op.regions[0] for op in program.body.walk() if op.definition in _LOOPS):
         inside = {*body.arguments, *(result for op in body.walk() for result in op.results)}
         inside.update(argument for op in body.walk() for region in op.regions for argument in region.arguments)
