@@ -156,6 +156,18 @@ def test_a_predictor_draws_afresh(tmp_path):
     assert not np.array_equal(*results)
 
 
+def test_both_of_paddles_formats_may_lie_side_by_side(tmp_path):
+    program = irtool.load(write_noisy_model(tmp_path / "old" / "model.pdmodel"))
+    for name in "model.json", "model.pdmodel":
+        irtool.save(program, tmp_path / name)
+    assert irtool.load(tmp_path).output_names == ("y",)
+
+
+def test_eval_mode_puts_the_slopes_of_rrelu_halfway():
+    run_passes(program := drawing(CASES["rrelu"][0]), "eval-mode")
+    assert irtool.build(program)(FEW)["a"].tolist() == [-1] * 6
+
+
 def drawn_once(draw):
     return irtool.build(drawing(draw))(FEW)["a"]
 
