@@ -125,7 +125,7 @@ def test_a_key_that_no_seed_can_stand_for_is_refused(tmp_path, draw):
 
 def test_a_decomposed_draw_is_refused_by_name(tmp_path):
     run_passes(program := irtool.load(write_noisy_model(tmp_path / "old.pdmodel")), "decompose")
-    with pytest.raises(IrtoolError, match=r"cannot be exported to ONNX: gaussian_random \(1\)$"):
+    with pytest.raises(IrtoolError, match=r"without that pass: gaussian_random \(1\)$"):
         irtool.save(program, tmp_path / "new.onnx")
 
 

@@ -51,7 +51,8 @@ def for_inference(program: Program) -> Program:
     for op in program.body:
         if op.definition is SET_PARAMETER:
             op.erase()
-    return _without_keys(program) if any(map(draws_numbers, program.body.walk())) else program
+    is_random = any(draws_numbers(op) or op.definition is prim.splitmix for op in program.body.walk())
+    return _without_keys(program) if is_random else program
 
 
 def _without_keys(program: Program) -> Program:
@@ -59,6 +60,9 @@ def _without_keys(program: Program) -> Program:
         sweep(program.body, tells_of_sizes)
 
     remove_unused()
+    if refused := [op for op in program.body.walk() if op.definition is prim.splitmix and op.result.rank]:
+        reason = "a pass has decomposed them; export the model without that pass"
+        raise IrtoolError(f"these random ops cannot be exported, since {reason}: {counted(refused)}")
     if refused := draws.replace_keys(program):
         reason = "their keys are fed or used twice, and other engines take no keys"
         raise IrtoolError(f"these random ops cannot be exported, since {reason}: {counted(refused)}")
