@@ -18,7 +18,7 @@ from irtool.ir import DType, IrtoolError, Program, TensorType, pd
 from irtool.ir.builtin import if_else, while_loop
 from irtool.passes import run_passes
 
-SAMPLE = list(CASES)[:: 1 if os.environ.get("EVERY_CASE") else 7]
+SAMPLE = list(CASES) if os.environ.get("EVERY_CASE") else ["gaussian", "gumbel_softmax", "multinomial second"]
 LOOP = next(case for case in op_cases("paddle3/ops/random.npz") if "in_control_flow" in case.name)
 FEW = {"ones": np.ones(6, "float32")}
 each_export = pytest.mark.parametrize("suffix", [".json", ".pdmodel", ".onnx"])
