@@ -150,7 +150,7 @@ def test_layout_of_the_text_does_not_matter(command, tmp_path, encoding, version
         (lambda d: first(d, "1.conv2d")["I"].pop(), "(pd_op.conv2d): it has 1 inputs, but takes 2"),
         (lambda d: first(d, "1.conv2d")["I"][0].update({"%": 999}), "'%999' is read, but no earlier op defines it"),
         (lambda d: first(d, "1.conv2d")["A"][0].update(N="twist"), "the attribute twist=(2, 2) is not supported"),
-        (lambda d: first(d, "1.data")["O"][0]["TT"]["D"][0].update({"#": "0.t_c64"}), "the dtype c64"),
+        (lambda d: first(d, "1.data")["O"][0]["TT"]["D"][0].update({"#": "0.t_f8e5m2"}), "the dtype f8e5m2"),
     ],
 )
 def test_damage_is_named(command, tmp_path, change, message):

@@ -131,7 +131,7 @@ def _seeds(case: Case, results: Results) -> dict[str, Tensor]:
         output = results[name]
         if output.real.dtype.name in FLOATS and name not in case.tensors:
             levels = [results[key].tolist() for key in (f"{name}.lod.lod", f"{name}.lod") if key in results]
-            seed: Array = rng.standard_normal(output.shape)
+            seed = np.asarray(rng.standard_normal(output.shape))
             if output.dtype.kind == "c":
                 seed = seed + 1j * rng.standard_normal(output.shape)
             seeds[f"{name} seed"] = Tensor(np.asarray(seed, output.dtype), levels=levels)
