@@ -44,10 +44,11 @@ class OpCase:
     data: bytes
     inputs: dict
     expected: dict
+    params: bytes | None = None
 
     def load(self):
         suffix = ".json" if self.data.startswith(b"{") else ".pdmodel"
-        return parse_model(Path(self.name + suffix), self.data, None)
+        return parse_model(Path(self.name + suffix), self.data, self.params)
 
     def expected_on(self, backend):
         is_by_index = backend == "triton" and self.name in TIED
@@ -62,11 +63,13 @@ class OpCase:
 def op_cases(pattern="ops/*.npz"):
     cases = []
     for path in sorted(FIXTURES.glob(pattern)):
-        parts = collections.defaultdict(lambda: {"in": {}, "out": {}, "program": {}})
+        parts = collections.defaultdict(lambda: collections.defaultdict(dict))
         for key, array in read(path).items():
             name, kind, *variable = key.split("|")
             parts[name][kind]["".join(variable)] = array
-        cases += [OpCase(f"{path.stem}.{n}", p["program"][""].tobytes(), p["in"], p["out"]) for n, p in parts.items()]
+        for name, part in parts.items():
+            params = part["params"][""].tobytes() if "params" in part else None
+            cases.append(OpCase(f"{path.stem}.{name}", part["program"][""].tobytes(), part["in"], part["out"], params))
     return cases
 
 

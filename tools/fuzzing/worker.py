@@ -68,7 +68,9 @@ def run_op(request: dict[str, Any]) -> dict[str, Any]:
         ]
         for slot, names in request["outputs"].items()
     }
-    block.append_op(type=request["type"], inputs=inputs, outputs=outputs, attrs=request["attributes"])
+    op = block.append_op(type=request["type"], inputs=inputs, outputs=outputs, attrs=request["attributes"])
+    if request["attributes"].get("use_mkldnn"):  # some ops need it, but do not declare it
+        op.desc._set_bool_attr("use_mkldnn", True)
     if request["seeds"]:
         sources = [block.var(name) for name in feeds if not block.var(name).stop_gradient]
         feeds.update(_declare(block, request["seeds"]))

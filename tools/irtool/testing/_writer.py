@@ -9,7 +9,7 @@ from ..translator.files.schema import ProgramDesc
 from ..translator.legacy.load import load_legacy
 
 Slots: TypeAlias = Mapping[str, str | Sequence[str]]
-DTYPES = {"bool": 0, "int32": 2, "int64": 3, "float16": 4, "float32": 5, "float64": 6, "bfloat16": 22}
+DTYPES = {"bool": 0, "int32": 2, "int64": 3, "float16": 4, "float32": 5, "float64": 6, "int8": 21, "bfloat16": 22}
 _FIELDS = {int: (0, "i"), float: (1, "f"), str: (2, "s"), bool: (6, "b")}
 _LISTS = {int: (3, "ints"), float: (4, "floats")}
 
