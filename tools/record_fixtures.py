@@ -1,7 +1,7 @@
 """Records the tests' expected values from Paddle 2.6.2. Run it with `make fixtures`.
 
 Usage: record_fixtures.py [FAMILY...], where a family is NAME for tools/fixtures/ops_NAME.py,
-or one of models, networks, steps, fine_tuning, exports, ranks and higher_orders.
+or one of models, networks, steps, fine_tuning, exports, optimised, ranks and higher_orders.
 """
 
 import importlib
@@ -10,7 +10,18 @@ import zlib  # noqa: F401 (loaded after Paddle, it binds to Paddle's own copy of
 from pathlib import Path
 
 import paddle
-from fixtures import exports, fine_tuning, gradients, higher_orders, models, networks, ranks, recording, training
+from fixtures import (
+    exports,
+    fine_tuning,
+    gradients,
+    higher_orders,
+    models,
+    networks,
+    optimising,
+    ranks,
+    recording,
+    training,
+)
 
 TOOLS = Path(__file__).resolve().parent
 FIXTURES = TOOLS.parent / "tests" / "fixtures"
@@ -26,6 +37,7 @@ def main(families: list[str]) -> None:
         "steps": lambda: training.record(FIXTURES / "training"),
         "fine_tuning": lambda: fine_tuning.record(FIXTURES / "fine_tuning"),
         "exports": lambda: exports.record(FIXTURES / "exports"),
+        "optimised": lambda: optimising.record(FIXTURES / "optimised.npz"),
         "ranks": lambda: ranks.record(FIXTURES / "ranks"),
         "higher_orders": lambda: higher_orders.record(FIXTURES / "higher_orders.npz"),
     }

@@ -113,6 +113,8 @@ def check_fit(variable: VarDesc, stored: TensorType, path: Path) -> None:
 
 def fits(variable: VarDesc, stored: TensorType) -> bool:
     dtype = dtype_of(variable.data_type)
+    if dtype is DType.bool and not variable.dims:  # the inference optimiser gives some of its new weights no type
+        return True
     is_quantized = stored.dtype is DType.i8 and dtype in FLOATS  # Paddle's quantisers leave the declaration as it was
     if stored.dtype is not dtype and not is_quantized:
         return False

@@ -29,13 +29,18 @@ _REQUIRED: Any = object()
 # Attributes that choose a device or a library, or annotate an op for other tools.
 _HARMLESS = frozenset(
     """op_role op_role_var op_namescope op_callstack op_device with_quant_attr name is_test force_cpu place_type
-    use_cudnn use_mkldnn use_onednn use_quantizer mkldnn_data_type onednn_data_type force_fp32_output use_addto
+    use_cudnn use_mkldnn use_onednn use_quantizer mkldnn_data_type onednn_data_type use_addto
     exhaustive_search workspace_size_MB x_data_format y_data_format deterministic inplace grad_merge_cond_name
-    Scale_in Scale_in_eltwise Scale_out Scale_weights Scale_x Scale_y scale_out scale_x scale_y
-    fuse_alpha fuse_beta fuse_brelu_threshold
+    fuse_alpha fuse_beta fuse_brelu_threshold support_int8 inference_force_prepare_data
     out_threshold out_min out_max quantization_type skip_quant activation_bits weight_bits bit_length
-    @ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@ @ENABLE_CACHE_RUNTIME_CONTEXT@""".split()
+    @ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@ @ENABLE_CACHE_RUNTIME_CONTEXT@ @NOT_ALLOW_INFERSHAPE_CACHE@""".split()
 )
+# Attributes that oneDNN heeds only if the op reads 8-bit integers or bfloat16.
+_FOR_NARROW_INPUTS = frozenset(
+    """force_fp32_output Scale_in Scale_in_eltwise Scale_out Scale_weights Scale_x Scale_y
+    scale_out scale_x scale_y""".split()
+)
+_NARROW = (DType.i8, DType.u8, DType.bf16)
 _RECORDED_RANGE = re.compile(r"\w+\d_threshold|.+\.(min|max)")
 # Attributes by which an inference engine marks fused work. They are harmless only while switched off.
 _FUSED_WORK = re.compile(r"fused?_\w+")
@@ -170,8 +175,19 @@ class LegacyOp:
             if _RECORDED_RANGE.fullmatch(name):
                 continue
             value = self.desc.attributes[name].value
+            if name in _FOR_NARROW_INPUTS and not self._heeds_scale(value):
+                continue
             if value or not _FUSED_WORK.fullmatch(name):
                 raise IrtoolError(f"the attribute {name}={value} is not supported")
+
+    def _heeds_scale(self, value: Any) -> bool:
+        is_neutral = value is False or (value is not True and value in (1.0, (1.0,)))
+        dtypes = {tensor.data.dtype for tensors in self.read_slots.values() for tensor in tensors}
+        return not is_neutral and uses_onednn(self.desc) and not dtypes.isdisjoint(_NARROW)
+
+
+def uses_onednn(desc: OpDesc) -> bool:
+    return any(name in desc.attributes and desc.attributes[name].value for name in ("use_mkldnn", "use_onednn"))
 
 
 @attrs.frozen
@@ -186,6 +202,8 @@ class Rule:
 RULES: dict[str, Rule] = {}
 # The other meanings that some ops have when they are given a tensor array.
 ARRAY_RULES: dict[str, Rule] = {}
+# Those that some have when they ask for oneDNN, whose kernels do further work.
+ONEDNN_RULES: dict[str, Rule] = {}
 
 
 def rule(
@@ -214,6 +232,11 @@ SPELLINGS: dict[OpDef[..., Any], Spelling] = {}
 _READERS = {"?": LegacyOp.optional, "*": LegacyOp.inputs}
 
 
+def read_slot(op: LegacyOp, slot: str) -> Any:
+    """`X?` is optional and `X*` a list."""
+    return _READERS[slot[-1]](op, slot[:-1]) if slot[-1] in _READERS else op[slot]
+
+
 def rename(
     types: str,
     definition: OpDef[..., Any],
@@ -235,7 +258,7 @@ def rename(
     @rule(*types.split(), unused=unused)
     def build(op: LegacyOp) -> Outputs:
         op.ignore(*ignore)
-        operands = [_READERS[slot[-1]](op, slot[:-1]) if slot[-1] in _READERS else op[slot] for slot in slots]
+        operands = [read_slot(op, slot) for slot in slots]
         rest = definition.parameters[len(slots) :]
         values = {name: op.attr(attributes.get(name, name), definition.defaults.get(name, _REQUIRED)) for name in rest}
         results = definition(*operands, **values)

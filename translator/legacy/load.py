@@ -1,7 +1,7 @@
 """Loads a legacy model: its program, and the weights beside it."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ...ir.bulk import in_bulk
@@ -28,6 +28,7 @@ def load_legacy(model: Path, data: bytes, params: Params, feeding: Feeding = AS_
             blocks = forward_part(blocks, feeding.exported)
         check_supported(blocks)
         _declare_levels(blocks[0], feeding.lod_levels)
+        _forget_stale_shapes(blocks)
         stored = stored_variables(blocks)
         if feeding.exported and isinstance(params, Path) and is_checkpoint(params):
             stored = mentioned(stored, blocks)  # the optimiser's state is then neither read nor checked
@@ -49,6 +50,21 @@ def load_legacy(model: Path, data: bytes, params: Params, feeding: Feeding = AS_
         program.weights[SEED] = seed_in(params if isinstance(params, Path) else None)
     program.sources = (model, *dict.fromkeys(record.path for record in records.values()))
     return program
+
+
+def _forget_stale_shapes(blocks: Sequence[BlockDesc]) -> None:
+    """The inference optimiser rewrites some weights, and leaves their declarations wrong."""
+    ranks: dict[str, int] = {}
+    for op in (op for block in blocks for op in block.ops):
+        if op.type == "multihead_matmul":
+            ranks |= dict.fromkeys(op.inputs.get("W", ()), 3) | dict.fromkeys(op.inputs.get("Bias", ()), 2)
+        elif op.type == "fc" and "padding_weights" in op.attributes and op.attributes["padding_weights"].value:
+            ranks |= dict.fromkeys(op.inputs.get("W", ()), 2)
+    for block in blocks:
+        for name in ranks.keys() & block.variables.keys():
+            variable = block.variables[name]
+            if variable.is_stored and variable.dims:
+                block.variables[name] = variable._replace(dims=(-1,) * ranks[name])
 
 
 def _declare_shapes(block: BlockDesc, shapes: OpenShapes) -> None:

@@ -13,7 +13,7 @@ from ..long_sizes import with_short_sizes
 from .buffers import unfused
 from .forms import form_of
 from .gradients import EMPTY, find_rule
-from .legacy_op import ARRAY_RULES, LegacyOp, Rule
+from .legacy_op import ARRAY_RULES, ONEDNN_RULES, LegacyOp, Rule, uses_onednn
 from .scope import Forward, Scope
 from .variables import Content, Unset
 
@@ -22,6 +22,8 @@ def _rule(scope: Scope, desc: OpDesc) -> Rule:
     for name in (name for names in desc.inputs.values() for name in names) if desc.type in ARRAY_RULES else ():
         if (form := form_of(scope.content(name))) and form.is_array:
             return ARRAY_RULES[desc.type]
+    if desc.type in ONEDNN_RULES and uses_onednn(desc):
+        return ONEDNN_RULES[desc.type]
     rule = find_rule(desc.type)
     assert rule is not None
     return rule

@@ -46,18 +46,6 @@ def trace(op: LegacyOp) -> Outputs:
     return {"Out": pd.trace(op["Input"], offset=op.attr("offset", 0), **axes)}
 
 
-@rule("fc")
-def fc(op: LegacyOp) -> Outputs:
-    x, weight, bias, activation = op["Input"], op["W"], op.optional("Bias"), op.attr("activation_type", "")
-    if activation not in ("", "relu"):
-        raise IrtoolError(f"activation_type={activation} is not supported")
-    if op.attr("padding_weights", False):  # four more rows and columns, for the sake of the cache
-        weight = pd.slice(weight, [0, 0], [-4, -4], axes=[0, 1])
-    y = pd.matmul(pd.flatten(x, start_axis=op.attr("in_num_col_dims", 1), stop_axis=-1), weight)
-    y = y if bias is None else pd.add(y, pd.reshape(bias, [-1]))
-    return {"Out": pd.relu(y) if activation else y}
-
-
 @rule("fsp")
 def fsp(op: LegacyOp) -> Outputs:
     """The mean product of each channel of X with each of Y."""
