@@ -32,6 +32,7 @@ from ..refusals import refusal
 from ..writers.lowering import sweep
 from .encoding import Json, decode_attribute, decode_type
 from .importers import find_importer
+from .onednn import in_plain_dialect
 from .pir_op import PirOp
 from .signatures import SIGNATURES
 from .versions import RELEASES
@@ -111,6 +112,9 @@ def full_name(op: Json) -> str:
 
 def _plain_name(op: Json) -> str | None:
     """The name that imports it: its own, or that of the op which it is the in-place form of."""
+    op = in_plain_dialect(op)
+    if op["#"] == "1.rms_norm" and len(op["I"]) == 2:  # Paddle 3.3 gave the name to an op with other inputs
+        return "fused_rms_norm_ext"
     names = (op["#"][2:], op["#"][2:].removesuffix("_")) if op["#"].startswith("1.") else ()
     return next((name for name in names if find_importer(name)), None)
 
@@ -246,7 +250,7 @@ class _Reader:
         elif op["#"] == "1.while":
             self.loop(blocks_of(op)[0], operands, results, scope)
         else:
-            self.plain(op, operands, results, scope)
+            self.plain(in_plain_dialect(op), operands, results, scope)
 
     def region(self, block: Json, targets: list[str]) -> int:
         number = self.numbers.setdefault(id(block), len(self.numbers) + 1)

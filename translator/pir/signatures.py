@@ -30,6 +30,7 @@ class Signature:
 # Paddle declares these outside the generated header.
 _BY_HAND = {
     "expand": Signature(["x", "shape"], {}, ["out"], has_gradient=True),
+    "fused_gemm_epilogue": Signature(["x", "y", "bias"], {}, ["out", "reserve_space"]),
     "increment": Signature(["x"], {"value": ["f32", 1.0]}, ["out"]),
     "assign_out_": Signature(["x", "output"], {}, ["out"]),
     "assert": Signature(["cond", "data"], {"summarize": ["i64", -1]}, []),
@@ -40,6 +41,13 @@ _BY_HAND = {
     "array_to_tensor": Signature(["x"], {}, ["out", "out_index"]),
     "slice_array_dense": Signature(["input", "starts"], {}, ["out"]),
     "select_input": Signature(["mask", "if_false", "if_true"], {}, ["out"]),
+    # These are oneDNN's.
+    "batch_norm_relu": Signature(["x", "mean", "variance", "scale", "bias"], {}, ["out"]),
+    "fused_conv2d": Signature(["input", "filter", "bias", "residual_param"], {}, ["output"]),
+    "fused_conv3d": Signature(["input", "filter", "bias", "residual_param"], {}, ["output"]),
+    "fused_matmul": Signature(["x", "y", "residual_data"], {}, ["out"]),
+    "fused_softplus": Signature(["x"], {}, ["out"]),
+    "fused_transpose": Signature(["x"], {}, ["out"]),
 }
 _RECORDED = json.loads(resources.files(__package__).joinpath("signatures.json").read_text())
 SIGNATURES = {name: Signature(**fields) for name, fields in _RECORDED.items()} | _BY_HAND
