@@ -6,9 +6,14 @@ from .. import pd, prim
 from ..core import Value
 from ..internal_ops import once_per_edge, put_extremes
 from ..opdef import as_tuple
-from ..pd.special import trigamma
 from ..types import DType
 from ._table import derivative
+
+
+def _over_argument(bessel: Value, x: Value) -> Value:
+    """A Bessel function of order 1 over `x`, which tends to a half at zero."""
+    return prim.where(prim.eq(x, 0), 0.5, bessel / prim.where(prim.eq(x, 0), 1, x))
+
 
 derivative(pd.sigmoid, x=lambda g, out, x: g * out * (1.0 - out))
 # The third derivative of its body overflows in float32, from about -44 down.
@@ -17,7 +22,12 @@ derivative(pd.softmax, x=lambda g, out, x, axis: out * (g - pd.sum(g * out, [axi
 derivative(pd.log_softmax, x=lambda g, out, x, axis: g - prim.exp(out) * pd.sum(g, [axis], keepdim=True))
 derivative(pd.share_data)
 derivative(pd.lgamma, x=lambda g, out, x: g * pd.digamma(x))
-derivative(pd.digamma, x=lambda g, out, x: g * trigamma(x))
+derivative(pd.digamma, x=lambda g, out, x: g * pd.polygamma(x, n=1))
+derivative(pd.polygamma, x=lambda g, out, x, n: g * pd.polygamma(x, n=n + 1))
+derivative(pd.i0, x=lambda g, out, x: g * pd.i1(x))
+derivative(pd.i0e, x=lambda g, out, x: g * (pd.i1e(x) - prim.where(x < 0, -out, out)))  # at zero, Paddle's side
+derivative(pd.i1, x=lambda g, out, x: g * (pd.i0(x) - _over_argument(out, x)))
+derivative(pd.i1e, x=lambda g, out, x: g * (pd.i0e(x) - _over_argument(out, x) - out * pd.sign(x)))
 derivative(pd.erfinv, x=lambda g, out, x: g * prim.exp(out * out) * (math.sqrt(math.pi) / 2))
 derivative(
     pd.bce_loss,

@@ -1,10 +1,11 @@
-"""Gradients of inverses, determinants and linear systems."""
+"""Gradients of inverses, determinants, factors and linear systems."""
 
 from collections.abc import Sequence
 
 from .. import pd, prim
 from ..core import Value
 from ..pd.solvers import holds_vectors
+from ..types import DType
 from ._table import derivative, unbroadcast
 
 
@@ -38,8 +39,11 @@ def _uncholesky(g: Value, out: Value, x: Value, upper: bool) -> Value:
     return pd.matmul(pd.matmul(undone, mirrored, transpose_x=True), undone) * 0.5
 
 
-def _unqr(g: Sequence[Value], out: Sequence[Value], x: Value) -> Value:
+def _unqr(g: Sequence[Value], out: Sequence[Value], x: Value, mode: str = "reduced") -> Value:
     """The columns past the first square of a wide matrix are only multiplied by `q`."""
+    if mode == "complete":
+        complaint = f"the complete factors of {x.type} have no gradient, since it is tall; use mode=reduced"
+        prim.require_at_least(x.shape[-1], x.shape[-2], complaint)
     (of_q, of_r), (q, r), last, inner = g, out, x.rank - 1, out[0].shape[-1]
     square, of_square = (prim.slice(each, axis=last, start=0, size=inner) for each in (r, of_r))
     rest, of_rest = (prim.slice(each, axis=last, start=inner, size=x.shape[-1] - inner) for each in (x, of_r))
@@ -47,6 +51,71 @@ def _unqr(g: Sequence[Value], out: Sequence[Value], x: Value) -> Value:
     mixed = _mirrored(pd.matmul(square, of_square, transpose_y=True) - pd.matmul(of_q, q, transpose_x=True))
     first = pd.matmul(of_q + pd.matmul(q, mixed), pd.inverse(square), transpose_y=True)
     return prim.concat([first, pd.matmul(q, of_rest)], axis=last)
+
+
+def _ratio(above: Value, below: Value) -> Value:
+    """Zero for 0 / 0. Equal or vanishing values leave their vectors undecided, which matters only if those are used."""
+    return above / prim.where(prim.eq(above, 0) & prim.eq(below, 0), 1, below)
+
+
+def _turning(vectors: Value, of_vectors: Value, values: Value) -> Value:
+    """How much each pair of orthonormal columns would turn in its plane, over the gap between their values."""
+    along = pd.matmul(vectors, of_vectors, transpose_x=True)
+    return _ratio(along - _flipped(along), pd.unsqueeze(values, [-2]) - pd.unsqueeze(values, [-1]))
+
+
+def _uneigh(g: Sequence[Value], out: Sequence[Value], x: Value, UPLO: str) -> Value:
+    """`x` is taken to stay symmetric, so its gradient is symmetric too."""
+    (of_values, of_vectors), (values, vectors) = g, out
+    inner = _turning(vectors, of_vectors, values) * 0.5 + pd.diag_embed(of_values)
+    return pd.matmul(pd.matmul(vectors, inner), vectors, transpose_y=True)
+
+
+def _unsvd(g: Sequence[Value], out: Sequence[Value], x: Value, full_matrices: bool) -> Value:
+    """Townsend, "Differentiating the singular value decomposition", 2016.
+
+    The vectors that `full_matrices` adds are arbitrary, and as in Paddle they pass no gradient on.
+    """
+    values, of_values = out[1], g[1]
+    u, of_u, v, of_v = (
+        prim.slice(each, axis=x.rank - 1, start=0, size=values.shape[-1])
+        for each in (out[0], g[0], _flipped(out[2]), _flipped(g[2]))
+    )
+    row = pd.unsqueeze(values, [-2])
+
+    def through(vectors: Value, of_vectors: Value) -> Value:
+        within = pd.matmul(vectors, _turning(vectors, of_vectors, values * values) * row)
+        if vectors.shape[-2] == vectors.shape[-1]:
+            return within
+        outside = of_vectors - pd.matmul(vectors, pd.matmul(vectors, of_vectors, transpose_x=True))
+        is_tall = prim.full(vectors.shape[-2], shape=(), dtype=DType.i64) > vectors.shape[-1]
+        return within + _ratio(prim.where(is_tall, outside, 0), row)
+
+    left = through(u, of_u) + u * pd.unsqueeze(of_values, [-2])
+    return pd.matmul(left, v, transpose_y=True) + pd.matmul(u, through(v, of_v), transpose_y=True)
+
+
+def _unlu(g: Sequence[Value], out: Sequence[Value], x: Value, pivot: bool) -> Value:
+    """The rows and the columns past the first square only divide by one of its triangles."""
+    permutation, lower, upper = pd.lu_unpack(out[0], out[1])
+    rows, columns, inner = x.rank - 2, x.rank - 1, lower.shape[-1]
+
+    def parted(matrix: Value, axis: int) -> tuple[Value, Value]:
+        rest = prim.slice(matrix, axis=axis, start=inner, size=matrix.shape[axis] - inner)
+        return prim.slice(matrix, axis=axis, start=0, size=inner), rest
+
+    (square_lower, below), (square_upper, beside) = parted(lower, rows), parted(upper, columns)
+    of_top, of_bottom = parted(g[0], rows)
+    (of_square, of_beside), (of_below, _) = parted(of_top, columns), parted(of_bottom, columns)
+    undo_lower, undo_upper = (_flipped(pd.inverse(each)) for each in (square_lower, square_upper))
+    back_below, back_beside = pd.matmul(of_below, undo_upper), pd.matmul(undo_lower, of_beside)
+    of_lower = pd.tril(of_square - pd.matmul(back_beside, beside, transpose_y=True), diagonal=-1)
+    of_upper = pd.triu(of_square - pd.matmul(below, back_below, transpose_x=True))
+    mixed = pd.tril(pd.matmul(square_lower, of_lower, transpose_x=True), diagonal=-1)
+    mixed = mixed + pd.triu(pd.matmul(of_upper, square_upper, transpose_y=True))
+    top = prim.concat([pd.matmul(pd.matmul(undo_lower, mixed), undo_upper), back_beside], axis=columns)
+    bottom = prim.pad(back_below, axis=columns, before=0, after=beside.shape[-1])
+    return pd.matmul(permutation, prim.concat([top, bottom], axis=rows))
 
 
 def _solved_back(g: Value, x: Value, y: Value) -> Value:
@@ -62,6 +131,9 @@ def _solve_left(g: Value, out: Value, x: Value, y: Value) -> Value:
 
 derivative(pd.inverse, x=lambda g, out, x: -pd.matmul(pd.matmul(_flipped(out), g), _flipped(out)))
 derivative(pd.qr, x=_unqr)
+derivative(pd.svd, x=_unsvd)
+derivative(pd.eigh, x=_uneigh)
+derivative(pd.lu, x=_unlu)
 derivative(pd.det, x=_undet)
 derivative(pd.slogdet, x=_unslogdet)
 derivative(pd.cholesky, x=_uncholesky)

@@ -5,7 +5,7 @@ from ..core import Value
 from ..errors import IrtoolError
 from ..opdef import composite
 from ..types import DType
-from ._common import positions, widened
+from ._common import check_rank, positions, widened
 from ._places import checked
 from .activation import log_softmax
 
@@ -33,3 +33,24 @@ def cross_entropy_with_softmax(
         terms = prim.where(prim.eq(chosen, positions(x.shape[axis], axis, x.rank, DType.i64)), logs, 0)
     loss = 0.0 - prim.reduce_sum(terms, axes=(axis,))
     return prim.convert(prim.exp(logs), input.dtype) if use_softmax else input, prim.convert(loss, input.dtype)
+
+
+@composite
+def margin_cross_entropy(
+    logits: Value,
+    label: Value,
+    *,
+    margin1: float = 1.0,
+    margin2: float = 0.5,
+    margin3: float = 0.0,
+    scale: float = 64.0,
+) -> tuple[Value, Value]:
+    """ArcFace's probabilities and loss. The logits are cosines, and that of the label is given the margins."""
+    check_rank(logits, 2)
+    label = prim.reshape(prim.convert(label, DType.i64), shape=(logits.shape[0], 1))
+    is_label = prim.eq(label, positions(logits.shape[1], 0, 1, DType.i64))
+    cosines = own = widened(logits)
+    if (margin1, margin2) != (1, 0):
+        own = prim.cos(prim.acos(prim.where(is_label, cosines, 0)) * margin1 + margin2)
+    softmax, loss = cross_entropy_with_softmax(prim.where(is_label, own - margin3, cosines) * scale, label)
+    return prim.convert(softmax, logits.dtype), prim.convert(loss, logits.dtype)

@@ -122,6 +122,50 @@ def adagrad(
 
 @stepping_in_float32
 @composite
+def decayed_adagrad(
+    param: Value, grad: Value, moment: Value, learning_rate: Value, *, decay: float = 0.95, epsilon: float = 1e-6
+) -> tuple[Value, Value]:
+    """Adagrad with a moving average of the squared gradients in place of their sum."""
+    moment = moment * decay + grad * grad * (1 - decay)
+    return param - _number(learning_rate, param) * grad / (prim.sqrt(moment) + epsilon), moment
+
+
+@stepping_in_float32
+@composite
+def proximal_gd(param: Value, grad: Value, learning_rate: Value, *, l1: float = 0.0, l2: float = 0.0) -> Value:
+    """A plain step, after which the penalties shrink the parameter."""
+    rate = _number(learning_rate, param)
+    return _shrunk(param - rate * grad, rate * max(l1, 0.0)) / (rate * l2 + 1.0)
+
+
+@stepping_in_float32
+@composite
+def ftrl(
+    param: Value,
+    squared_accumulator: Value,
+    linear_accumulator: Value,
+    grad: Value,
+    learning_rate: Value,
+    *,
+    l1: float = 0.0,
+    l2: float = 0.0,
+    lr_power: float = -0.5,
+) -> tuple[Value, Value, Value]:
+    """Follow the regularised leader. As in Paddle, each penalty is 1e-10 larger than it is given."""
+    rate, squares = _number(learning_rate, param), squared_accumulator + grad * grad
+    before, after = (
+        prim.sqrt(each) if lr_power == -0.5 else prim.pow(each, -lr_power) for each in (squared_accumulator, squares)
+    )
+    linear = linear_accumulator + grad - (after - before) / rate * param
+    return -_shrunk(linear, _number(l1 + 1e-10, param)) / (after / rate + 2 * (l2 + 1e-10)), squares, linear
+
+
+def _shrunk(x: Value, by: Value) -> Value:
+    return x - prim.clamp(x, -by, by)
+
+
+@stepping_in_float32
+@composite
 def rmsprop(
     param: Value, mean_square: Value, grad: Value, moment: Value, learning_rate: Value, mean_grad: Value | None = None,
     *, epsilon: float = 1e-10, decay: float = 0.9, momentum: float = 0.0,

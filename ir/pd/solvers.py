@@ -7,60 +7,62 @@ from ..core import Value
 from ..errors import IrtoolError
 from ..opdef import composite, opaque, opaque_tuple
 from ..types import DType, TensorType
+from ._common import check_choice
 from .creation import eye
 from .diagonals import tril, triu
 from .linalg import matmul
 
 
-def _check_matrix(x: Value) -> None:
+def check_matrix(x: Value) -> None:
     prim.check_dtype("linear algebra", x.dtype, frozenset({DType.f32, DType.f64}))
     if x.rank < 2:
         raise IrtoolError(f"{x.type} is not a matrix")
 
 
-def _check_square(x: Value) -> None:
-    _check_matrix(x)
+def check_square(x: Value) -> None:
+    check_matrix(x)
     prim.require_equal(x.shape[-2], x.shape[-1], f"{x.type} is not square")
 
 
 @opaque
 def inverse(x: Value) -> TensorType:
-    _check_square(x)
+    check_square(x)
     return x.type
 
 
 @opaque
 def det(x: Value) -> TensorType:
-    _check_square(x)
+    check_square(x)
     return TensorType(x.dtype, x.shape[:-2])
 
 
 @opaque
 def slogdet(x: Value) -> TensorType:
     """The signs of the determinants, stacked on the logarithms of their sizes."""
-    _check_square(x)
+    check_square(x)
     return TensorType(x.dtype, (2, *x.shape[:-2]))
 
 
 @opaque
 def cholesky(x: Value, *, upper: bool = False) -> TensorType:
-    _check_square(x)
+    check_square(x)
     return x.type
 
 
 @opaque_tuple
-def qr(x: Value) -> tuple[TensorType, ...]:
-    """The reduced factors."""
-    _check_matrix(x)
+def qr(x: Value, *, mode: str = "reduced") -> tuple[TensorType, ...]:
+    """An orthonormal and an upper triangular factor. If `mode` is "complete", the first is square."""
+    check_matrix(x)
+    check_choice("mode", mode, "reduced", "complete")
     *batch, rows, columns = x.shape
-    inner = sizes.minimum(rows, columns)
+    inner = rows if mode == "complete" else sizes.minimum(rows, columns)
     return TensorType(x.dtype, (*batch, rows, inner)), TensorType(x.dtype, (*batch, inner, columns))
 
 
 @opaque
 def solve(x: Value, y: Value) -> TensorType:
     """`y` holds matrices, or one vector, or a vector for each matrix of `x`."""
-    _check_square(x)
+    check_square(x)
     own = 1 if holds_vectors(x, y) else 2
     if y.rank < own or y.dtype is not x.dtype:
         raise IrtoolError(f"cannot solve {x.type} for {y.type}")
@@ -79,7 +81,7 @@ def holds_vectors(x: Any, y: Any) -> bool:
 def triangular_solve(
     x: Value, y: Value, *, upper: bool = True, transpose: bool = False, unitriangular: bool = False
 ) -> Value:
-    _check_square(x)
+    check_square(x)
     x = (triu if upper else tril)(x)
     if unitriangular:
         x = prim.where(eye(x.shape[-1], dtype=DType.bool), 1, x)
@@ -89,7 +91,7 @@ def triangular_solve(
 
 @composite
 def matrix_power(x: Value, *, n: int) -> Value:
-    _check_square(x)
+    check_square(x)
     if n < 0:
         return matrix_power(inverse(x), n=-n)
     if n < 2:

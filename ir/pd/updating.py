@@ -6,10 +6,10 @@ from .. import internal_ops, prim, sizes
 from ..core import Value
 from ..errors import IrtoolError
 from ..opdef import composite
-from ..prim import Int, Ints
+from ..prim import Ints
 from ..sizes import Size
 from ..types import DType, Scalar
-from ._common import check_choice, if_equal, positions
+from ._common import check_choice, positions
 from ._places import checked, coordinates, flattened, places_along, places_at
 from ._slicing import Span, assigned_span
 from .elementwise import divide
@@ -176,21 +176,10 @@ def _combined(x: Value, places: Value, updates: Value, reduce: str, include_self
 def segment_pool(x: Value, segment_ids: Value, *, pooltype: str = "SUM") -> Value:
     """Pool the rows that share an id. An id that no row has gives zeros."""
     count = sizes.maximum(prim.size_of(prim.reduce_max(flattened(segment_ids), axes=(0,))) + 1, 0)
-    return _pooled_rows(x, prim.reshape(segment_ids, shape=x.shape[:1]), count, pooltype)
+    return pooled_rows(x, prim.reshape(segment_ids, shape=x.shape[:1]), count, pooltype)
 
 
-@composite
-def send_u_recv(x: Value, src_index: Value, dst_index: Value, out_size: Int = 0, *, reduce_op: str = "SUM") -> Value:
-    """Send a row along each edge of a graph and pool what arrives. Without `out_size` the nodes stay the same."""
-    count = sizes.maximum(prim.size_of(out_size), 0)
-    sent = prim.take(x, flattened(src_index), axis=0)
-    if reduce_op in ("MAX", "MIN"):
-        sources, targets = (prim.convert(flattened(each), DType.i64) for each in (src_index, dst_index))
-        sent = internal_ops.once_per_edge(sent, targets * x.shape[0] + sources)
-    return _pooled_rows(sent, flattened(dst_index), if_equal(count, 0, x.shape[0], count), reduce_op)
-
-
-def _pooled_rows(rows: Value, targets: Value, count: Size, pooling: str) -> Value:
+def pooled_rows(rows: Value, targets: Value, count: Size, pooling: str) -> Value:
     reductions = {"SUM": "add", "MEAN": "mean", "MAX": "max", "MIN": "min"}
     check_choice("the pooling", pooling, *reductions)
     width = sizes.product(rows.shape[1:])

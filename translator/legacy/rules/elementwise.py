@@ -15,7 +15,10 @@ for _name in """abs sqrt rsqrt square reciprocal sign erf exp expm1 log log1p lo
     rename(_name, getattr(pd, _name), "X")
 for _name in "logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor".split():
     rename(_name, getattr(pd, _name), "X", "Y")
+for _name in "i0 i0e i1 i1e polygamma".split():
+    rename(_name, getattr(pd, _name), "x", out="out")
 
+rename("nextafter", pd.nextafter, "x", "y", out="out")
 rename("isnan_v2", pd.isnan, "X")
 rename("isinf_v2", pd.isinf, "X")
 rename("isfinite_v2", pd.isfinite, "X")
@@ -55,6 +58,7 @@ _ARITHMETIC: dict[str, Callable[[Value, Value], Value]] = {
 }  # fmt: skip
 for _name, _definition in _ARITHMETIC.items():
     _with_axis(f"elementwise_{_name}", _definition)
+_with_axis("grad_add", pd.add)
 for _name in "equal not_equal less_than less_equal greater_than greater_equal".split():
     _with_axis(_name, getattr(pd, _name))
 

@@ -29,6 +29,11 @@ rename(
     out="Result", axis="Axis", reduce="Reduce", include_self="Include_self",
 )  # fmt: skip
 rename("segment_pool", pd.segment_pool, "X", "SegmentIds", unused=["SummedIds"])
+rename("graph_send_uv", pd.send_uv, "x", "y", "src_index", "dst_index", out="out")
+rename(
+    "graph_reindex", pd.reindex_graph, "X", "Neighbors", "Count", out="Reindex_Src Reindex_Dst Out_Nodes",
+    ignore=["HashTable_Value", "HashTable_Index", "flag_buffer_hashtable"],  # scratch space for a GPU
+)  # fmt: skip
 
 
 def _bounds(op: LegacyOp, name: str) -> Ints:
@@ -104,6 +109,13 @@ def graph_send_recv(op: LegacyOp) -> Outputs:
     count, pooling = op.scalar("Out_size", attr="out_size", default=0), op.attr("pool_type", "SUM")
     edges = op["Src_index"], op["Dst_index"]
     return {"Out": pd.send_u_recv(op["X"], *edges, count, reduce_op=op.attr("reduce_op", pooling))}
+
+
+@rule("graph_send_ue_recv", unused=["Dst_count"])
+def graph_send_ue_recv(op: LegacyOp) -> Outputs:
+    count = op.scalar("Out_size", attr="out_size", default=0)
+    options = op.attrs_for(pd.send_ue_recv, "message_op", "reduce_op")
+    return {"Out": pd.send_ue_recv(op["X"], op["Y"], op["Src_index"], op["Dst_index"], count, **options)}
 
 
 @rule("repeat_interleave")

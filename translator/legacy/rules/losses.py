@@ -1,6 +1,6 @@
 """Loss functions and distances."""
 
-from ....ir import pd
+from ....ir import pd, prim
 from ....ir.core import Value
 from ..legacy_op import LegacyOp, Outputs, rename, rule
 
@@ -17,6 +17,8 @@ rename("rank_loss", pd.rank_loss, "Label", "Left", "Right")
 rename("bpr_loss", pd.bpr_loss, "X", "Label", out="Y")
 rename("label_smooth", pd.label_smooth, "X", "PriorDist?")
 rename("dist", pd.dist, "X", "Y")
+rename("warprnnt", pd.warprnnt, "input", "label", "input_lengths", "label_lengths", out="loss", unused=["warprnntgrad"])
+rename("yolov3_loss", pd.yolo_loss, "X", "GTBox", "GTLabel", "GTScore?", out="Loss ObjectnessMask GTMatchMask")
 
 
 def _rows(x: Value) -> Value:
@@ -56,3 +58,22 @@ def cos_sim(op: LegacyOp) -> Outputs:
     x_norm, y_norm = (pd.sqrt(_row_sums(pd.square(each))) for each in (x, y))
     similarity = pd.divide(_row_sums(pd.multiply(_rows(x), _rows(y))), pd.multiply(x_norm, y_norm))
     return {"Out": similarity, "XNorm": x_norm, "YNorm": y_norm}
+
+
+@rule("margin_cross_entropy")
+def margin_cross_entropy(op: LegacyOp) -> Outputs:
+    op.expect("nranks", 1, "the classes cannot be divided among ranks")
+    op.ignore("return_softmax", "ring_id", "rank")
+    margins = op.attrs_for(pd.margin_cross_entropy, "margin1", "margin2", "margin3", "scale")
+    return dict(zip(("Softmax", "Loss"), pd.margin_cross_entropy(op["Logits"], op["Label"], **margins)))
+
+
+@rule("teacher_student_sigmoid_loss")
+def teacher_student_sigmoid_loss(op: LegacyOp) -> Outputs:
+    """A label is a click (0 or 1) plus the teacher's score, or without a teacher the click less 2."""
+    op.ignore("soft_max_up_bound", "soft_max_lower_bound")  # they concern the backward op
+    x, label = op["X"], op["Label"]
+    has_teacher = pd.cast(label >= 0, dtype=x.dtype)
+    targets = prim.where(label >= 0, label, pd.cast(label >= -1, dtype=x.dtype))
+    of_no_click = pd.sigmoid_cross_entropy_with_logits(x, pd.full_like(x, 0), None)
+    return {"Y": of_no_click * (has_teacher + 1.0) - x * targets}

@@ -89,6 +89,8 @@ _optimizer("adam", pd.adam, f"Param Grad LearningRate {_MOMENTS}", _MOMENTS, **_
 _optimizer("adamw", pd.adamw, f"Param Grad LearningRate {_MOMENTS}", _MOMENTS, **_AS_TENSORS)
 _optimizer("lamb", pd.lamb, f"Param Grad LearningRate {_MOMENTS}", _MOMENTS)
 _optimizer("adagrad", pd.adagrad, "Param Grad Moment LearningRate", "Moment")
+_optimizer("decayed_adagrad", pd.decayed_adagrad, "Param Grad Moment LearningRate", "Moment")
+_optimizer("proximal_gd", pd.proximal_gd, "Param Grad LearningRate", "")
 _optimizer("rmsprop", pd.rmsprop, "Param MeanSquare Grad Moment LearningRate MeanGrad?", "MeanSquare Moment MeanGrad")
 _optimizer("adamax", pd.adamax, "Param Grad LearningRate Moment InfNorm Beta1Pow", "Moment InfNorm")
 _optimizer(
@@ -97,6 +99,16 @@ _optimizer(
     "Param Grad AvgSquaredGrad AvgSquaredUpdate LearningRate?",
     "AvgSquaredGrad AvgSquaredUpdate",
 )
+
+
+@rule("ftrl")
+def ftrl(op: LegacyOp) -> Outputs:
+    """The rows that a sparse gradient lacks stay as they are."""
+    operands = (op[slot] for slot in ("Param", "SquaredAccumulator", "LinearAccumulator", "Grad", "LearningRate"))
+    param, squares, linear = pd.ftrl(*operands, **op.attrs_for(pd.ftrl, "l1", "l2", "lr_power"))
+    if ids := _looked_up(op, op.name("Grad")):
+        param = pd.select_rows(param, op["Param"], ids)
+    return {"ParamOut": param, "SquaredAccumOut": squares, "LinearAccumOut": linear}
 
 
 def _merged(type: str, definition: OpDef[..., Any], slots: str, state: str, *listed: str) -> None:
