@@ -7,9 +7,11 @@ The ops are public. Any other name that can be reached here is internal.
 from ..opdef import publish_ops
 from .activation import *
 from .beams import *
+from .bessel import *
 from .boxes import *
 from .checks import *
 from .choices import *
+from .chunks import *
 from .complex_numbers import *
 from .convolution import *
 from .counting import *
@@ -20,8 +22,11 @@ from .diagonals import *
 from .distributed import *
 from .distributions import *
 from .elementwise import *
+from .factors import *
+from .floats import *
 from .fourier import *
 from .fractional_pooling import *
+from .graphs import *
 from .indexing import *
 from .linalg import *
 from .loss_scaling import *
@@ -39,6 +44,7 @@ from .proposals import *
 from .quantization import *
 from .random import *
 from .rank_tables import *
+from .recommending import *
 from .reduction import *
 from .regions import *
 from .rescaling import *
@@ -54,6 +60,7 @@ from .special import *
 from .summation import *
 from .suppression import *
 from .updating import *
+from .yolo_training import *
 
 # isort: split
 from . import _on_complex  # noqa: F401 (it needs every op)

@@ -78,7 +78,7 @@ _UNCHANGED_IF: dict[OpDef[..., Any], Callable[[Mapping[str, Any]], bool]] = {
     **dict.fromkeys((pd.set_value, pd.set_value_with_tensor), lambda given: _goes_forwards(given["steps"])),
     pd.strided_slice: lambda given: _goes_forwards(given["strides"]),
     pd.sigmoid_cross_entropy_with_logits: lambda given: given["pos_weight"] is None,
-    **dict.fromkeys((pd.digamma, pd.hardshrink), lambda given: False),
+    **dict.fromkeys((pd.digamma, pd.hardshrink, pd.lstsq, pd.matrix_rank), lambda given: False),
     pd.put_along_axis: lambda given: given["reduce"] != "mean" or given["arr"].dtype in FLOATS,
     pd.grid_sample: lambda given: given["mode"] != "nearest",
     pd.trace: lambda given: not given["offset"] or given["axis1"] % given["x"].rank < given["axis2"] % given["x"].rank,

@@ -36,7 +36,9 @@ _BYTE_OUTPUTS = ("mask", "reserve", "reserve_space", "dropout_state_out")
 _INDEX_OUTPUTS = {"arg_max": DType.i64, "medians": DType.i64, "dst_count": DType.i32}
 
 # Written as what they mean, since Paddle's own kernels fail on some arguments, or round in another order.
-_SPELLED_OUT = re.compile(f"batch_norm_|crop|full_batch_size_like|logspace|nanmedian|share_data|{QUANTISERS.pattern}")
+_SPELLED_OUT = re.compile(
+    f"batch_norm_|crop|full_batch_size_like|logspace|margin_cross_entropy|nanmedian|share_data|{QUANTISERS.pattern}"
+)
 
 
 def _has_no_centred_lone_pixel(op: Op) -> bool:

@@ -253,6 +253,10 @@ def _group_rows(x: Value, grouping: str) -> tuple[Value, ...]:
     return first, pd.gather(pd.argsort(order)[1], inverse), pd.gather(counts, order)
 
 
+def _lu_in_a_batch(x: Value, pivot: bool) -> list[Value]:
+    return [prim.reshape(each, shape=each.shape[1:]) for each in pd.lu(pd.unsqueeze(x, [0]), pivot=pivot)]
+
+
 def _assert_all(cond: Value, message: str) -> None:
     failures = prim.reshape(prim.cast(prim.bit_not(cond), dtype=DType.i32), shape=(cond.numel,))
     pd.assert_(prim.eq(prim.reduce_sum(failures, axes=(0,)), 0), message=message)
@@ -329,4 +333,5 @@ _RULES: dict[OpDef[..., Any], Callable[..., Any]] = {
     pd.not_equal: lambda x, y: pd.logical_not(pd.equal(x, y)),
     pd.assert_: _assert_all,
     pd.group_rows: _group_rows,
+    pd.lu: _lu_in_a_batch,
 }

@@ -14,8 +14,8 @@ from ..legacy.legacy_op import Spelling
 from .conventions import INTERPOLATIONS, arguments_of
 from .parameters import is_literal
 
-# Paddle 2.6 no longer has the first, and the others work only in place.
-_NOT_WRITTEN = (pd.lstm_unit, pd.dgc_momentum, pd.dgc_clip_by_norm)
+# Paddle 2.6 no longer has the first, leaves outputs of the second unset, and the others work only in place.
+_NOT_WRITTEN = (pd.lstm_unit, pd.lstsq, pd.dgc_momentum, pd.dgc_clip_by_norm)
 SPELLINGS = {definition: row for definition, row in RENAMED.items() if definition not in _NOT_WRITTEN}
 # The translator reads these attributes, but Paddle 2.6 would silently ignore them.
 _NEWER: dict[OpDef[..., Any], tuple[str, ...]] = {
@@ -85,12 +85,18 @@ _row("top_k_v2", pd.topk, "X", out="Out Indices", k="k K")
 _row("unique", pd.unique, "X", out="Out Indices Index Counts")
 _row("unique_consecutive", pd.unique_consecutive, "X", out="Out Index Counts")
 _row("qr", pd.qr, "X", out="Q R")
+_row("lu", pd.lu, "X", out="Out Pivots Infos", pivot="pivots")
+_row("tdm_child", pd.tdm_child, "X", "TreeInfo", out="Child LeafMask")
 _row("cummax", pd.cummax, "x", out="out indices")
 _row("cummin", pd.cummin, "x", out="out indices")
 _row("repeat_interleave", pd.repeat_interleave_with_tensor_index, "X", "RepeatsTensor", axis="dim")
 _row(
     "graph_send_recv", pd.send_u_recv, "X", "Src_index", "Dst_index", out="Out Dst_count", out_size="out_size Out_size"
 )
+_row(
+    "graph_send_ue_recv", pd.send_ue_recv, "X", "Y", "Src_index", "Dst_index",
+    out="Out Dst_count", out_size="out_size Out_size",
+)  # fmt: skip
 _row("dropout", pd.dropout, "X", out="Out Mask", p="dropout_prob", mode="dropout_implementation")
 _row("uniform_random", pd.uniform, shape="shape ShapeTensorList")
 _row("gaussian_random", pd.gaussian, shape="shape ShapeTensorList")
@@ -144,9 +150,8 @@ _IMPLIED: dict[OpDef[..., Any], Callable[[Op], dict[str, Any]]] = {
     pd.triu: lambda op: {"lower": False},
     pd.strided_slice: lambda op: {"infer_flags": (1,) * len(op["axes"])},
     pd.repeat_interleave_with_tensor_index: lambda op: {"Repeats": 0},
-    pd.send_u_recv: lambda op: {"out_size": (op["out_size"],)},
+    **dict.fromkeys((pd.send_u_recv, pd.send_ue_recv), lambda op: {"out_size": (op["out_size"],)}),
     pd.set_value_with_tensor: lambda op: {"dtype": op["x"].dtype},
-    pd.qr: lambda op: {"mode": "reduced"},
     pd.relu6: lambda op: {"threshold": 6.0},
     pd.swish: lambda op: {"beta": 1.0},
     pd.hardswish: lambda op: {"threshold": 6.0, "scale": 6.0, "offset": 3.0},
@@ -166,6 +171,7 @@ _CONDITIONS: dict[OpDef[..., Any], Callable[[Op], bool]] = {
     pd.heaviside: lambda op: op["x"].rank >= op["y"].rank,  # or Paddle swaps them
     pd.add_n: lambda op: sizes.at_least(op.result.numel, 1),  # or Paddle loses the shape
     pd.flatten: lambda op: op["x"].dtype is not DType.bool,
+    pd.lu: lambda op: op["x"].rank > 2,  # or Paddle gives `Infos` an axis
     pd.unique: lambda op: bool(op["is_sorted"]),
     pd.scale: lambda op: _is_float32(op, "scale", "bias"),
     pd.clip: lambda op: _is_float32(op, "min", "max"),

@@ -90,9 +90,3 @@ def mul(op: LegacyOp) -> Outputs:
     y = pd.flatten(y, start_axis=0, stop_axis=-2) if y_rows > 1 else y
     result = pd.matmul(x, y)
     return {"Out": pd.reshape(result, (0,) * x_rows + columns) if len(columns) > 1 else result}
-
-
-@rule("qr")
-def qr(op: LegacyOp) -> Outputs:
-    op.expect("mode", "reduced", "only the reduced factors are computed")
-    return dict(zip("QR", pd.qr(op["X"])))
