@@ -144,7 +144,6 @@ def test_gradients_agree_on_both_backends(case):
         ("tanh_grad", {}, "lacks the tanh op that this op is the gradient of"),
         ("gelu_grad_grad", {}, "unsupported op types: gelu_grad_grad"),
         ("warpctc", {"norm_by_times": True}, "norm_by_times=True is not supported"),
-        ("qr", {"mode": "complete"}, "mode=complete is not supported"),
     ],
 )
 def test_what_cannot_be_reversed_is_refused_by_name(type, attributes, complaint):

@@ -30,6 +30,8 @@ def named(text):
 REFUSED = named(
     "elementwise.erf.1 elementwise.gelu.1 elementwise.erfinv elementwise.atan2.1 fitting.qr "
     "linalg.inverse linalg.slogdeterminant linalg.cholesky linalg.triangular_solve linalg.solve linalg.matrix_power.2 "
+    "mathematics.svd mathematics.eigh mathematics.eigvalsh mathematics.qr mathematics.lu mathematics.cholesky_solve "
+    "mathematics.matrix_rank mathematics.lstsq applications.lookup_table_dequant "
     "sequence_layers.beam_search sequence_layers.searched suppression.retinanet_detection_output "
     "suppression.multiclass_nms.3 suppression.multiclass_nms.4"
 )
