@@ -14,7 +14,7 @@ from typing import Any
 from . import hooks, pd, prim
 from .builtin import FUSION, IF, SCAN, WHILE, if_else, scan, while_loop, yield_values
 from .core import OPS, Block, Op, Value, leaves
-from .derivatives import DERIVATIVES, STAND_INS, unbroadcast
+from .derivatives import DERIVATIVES, RIGHT_FOR_COMPLEX, STAND_INS, unbroadcast
 from .errors import IrtoolError
 from .opdef import (
     ON_COMPLEX,
@@ -134,8 +134,10 @@ def _define_gradient(forward: OpDef[..., Any]) -> None:
 
 
 def _rule_holds(definition: OpDef[..., Any], arguments: dict[str, Any]) -> bool:
-    """The rules of `pd` ops are written for real numbers."""
-    return not (definition.name.startswith("pd.") and DERIVATIVES[definition] and holds_complex(arguments))
+    """Most rules of `pd` ops are written for real numbers."""
+    if definition in RIGHT_FOR_COMPLEX or not definition.name.startswith("pd.") or not DERIVATIVES[definition]:
+        return True
+    return not holds_complex(arguments)
 
 
 def _added_parameters(forward: OpDef[..., Any]) -> tuple[str, str]:

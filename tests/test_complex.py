@@ -76,6 +76,29 @@ def test_gradient_of_energy(length):
     np.testing.assert_allclose(irtool.build(program)(feeds)["x@GRAD"], 2 * feeds["x"], atol=1e-10)
 
 
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (lambda x: [pd.real(pd.det(x))], lambda x: [np.linalg.det(x).real]),
+        (lambda x: [pd.imag(pd.inverse(x))], lambda x: [np.linalg.inv(x).imag]),
+        (lambda x: [pd.real(pd.solve(x, pd.conj(x)))], lambda x: [np.linalg.solve(x, x.conj()).real]),
+        (lambda x: map(pd.imag, pd.eig(x)), lambda x: map(np.imag, np.linalg.eig(x))),
+        (
+            lambda x: map(pd.abs, pd.eigh(x + pd.conj(pd.transpose(x, perm=[1, 0])))),
+            lambda x: map(np.abs, np.linalg.eigh(x + x.conj().T)),
+        ),
+    ],
+    ids=["det", "inverse", "solve", "eig", "eigh"],
+)
+def test_linear_algebra_against_finite_differences(ours, theirs):
+    x, direction = numbers(3, 3), numbers(3, 3)
+    program = program_of(lambda x: pd.add_n([pd.sum(pd.sin(each)) for each in ours(x)]), {"x": x})
+    run_passes(program, "differentiate{wrt=x}")
+    below, above = (sum(np.sin(each).sum() for each in theirs(x + step * direction)) for step in (-1e-6, 1e-6))
+    slope = np.vdot(irtool.build(program)({"x": x})["x@GRAD"], direction).real
+    assert slope == pytest.approx((above - below) / 2e-6, rel=1e-6)
+
+
 def test_gradients_at_zero_are_zero():
     feeds = {"x": np.zeros(2, "complex64")}
     run_passes(program := program_of(lambda x: pd.sum(pd.abs(x) + pd.angle(x)), feeds), "differentiate{wrt=x}")

@@ -35,7 +35,7 @@ REFUSED = named(
     "sequence_layers.beam_search sequence_layers.searched suppression.retinanet_detection_output "
     "suppression.multiclass_nms.3 suppression.multiclass_nms.4"
 )
-REFUSED |= named("signals") - {"signals.filtered.0"}  # it alone is real at both ends
+REFUSED |= named("signals") - {"signals.filtered.0"}  # it alone is real at both ends, and has no solver
 # Their inputs break a guess about sizes, or decide the rank of an output.
 NEEDS_SHAPES = named(
     "layers.conv2d.8 layers.pool2d.5 layers.pool2d.15 linalg.cross.0 linalg.einsum.2 "

@@ -5,7 +5,7 @@ The next derivative reverses the ops that a rule built, so those must have the r
 """
 
 from . import complex_parts, composites, contractions, normalization, pointwise, random, reductions, solvers, views  # noqa: F401
-from ._table import DERIVATIVES, STAND_INS, derivative, unbroadcast
+from ._table import DERIVATIVES, RIGHT_FOR_COMPLEX, STAND_INS, derivative, unbroadcast
 from .composites import STRAIGHT_THROUGH
 
-__all__ = ["DERIVATIVES", "STAND_INS", "STRAIGHT_THROUGH", "derivative", "unbroadcast"]
+__all__ = ["DERIVATIVES", "RIGHT_FOR_COMPLEX", "STAND_INS", "STRAIGHT_THROUGH", "derivative", "unbroadcast"]

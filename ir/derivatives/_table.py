@@ -9,6 +9,8 @@ from ..opdef import OpDef
 
 Rule = Callable[..., Any]
 DERIVATIVES: dict[OpDef[..., Any], dict[str, Rule]] = {}
+# The `pd` ops whose rules also hold of complex numbers.
+RIGHT_FOR_COMPLEX: set[OpDef[..., Any]] = set()
 # For a composite, a function with the same results that is reversed in place of its body.
 STAND_INS: dict[OpDef[..., Any], Callable[..., Value]] = {}
 

@@ -4,13 +4,26 @@ from collections.abc import Sequence
 
 from .. import pd, prim
 from ..core import Value
+from ..pd._common import positions
 from ..pd.solvers import holds_vectors
-from ..types import DType
-from ._table import derivative, unbroadcast
+from ..types import COMPLEX, DType
+from ._table import RIGHT_FOR_COMPLEX, derivative, unbroadcast
 
 
 def _flipped(x: Value) -> Value:
     return prim.move_axis(x, -1, -2)
+
+
+def _conjugate(x: Value) -> Value:
+    return pd.conj(x) if x.dtype in COMPLEX else x
+
+
+def _adjoint(x: Value) -> Value:
+    return _conjugate(_flipped(x))
+
+
+def _is_zero(x: Value) -> Value:
+    return prim.bit_not(prim.convert(x, DType.bool))
 
 
 def _per_matrix(x: Value) -> Value:
@@ -23,8 +36,8 @@ def _mirrored(x: Value) -> Value:
 
 def _undet(g: Value, out: Value, x: Value) -> Value:
     """A singular matrix gets zeros, as in Paddle."""
-    regular = prim.where(_per_matrix(prim.eq(out, 0)), pd.eye(x.shape[-1], dtype=x.dtype), x)
-    return _per_matrix(g * out) * _flipped(pd.inverse(regular))
+    regular = prim.where(_per_matrix(_is_zero(out)), pd.eye(x.shape[-1], dtype=x.dtype), x)
+    return _per_matrix(g * _conjugate(out)) * _adjoint(pd.inverse(regular))
 
 
 def _unslogdet(g: Value, out: Value, x: Value) -> Value:
@@ -60,15 +73,47 @@ def _ratio(above: Value, below: Value) -> Value:
 
 def _turning(vectors: Value, of_vectors: Value, values: Value) -> Value:
     """How much each pair of orthonormal columns would turn in its plane, over the gap between their values."""
-    along = pd.matmul(vectors, of_vectors, transpose_x=True)
-    return _ratio(along - _flipped(along), pd.unsqueeze(values, [-2]) - pd.unsqueeze(values, [-1]))
+    along = pd.matmul(_conjugate(vectors), of_vectors, transpose_x=True)
+    skew, gaps = along - _adjoint(along), _gaps(values)
+    if skew.dtype not in COMPLEX:
+        return _ratio(skew, gaps)
+    # The phase of a vector is arbitrary, and passes no gradient on.
+    return pd.complex(_ratio(pd.real(skew), gaps), _ratio(prim.where(_diagonal_of(skew), 0, pd.imag(skew)), gaps))
+
+
+def _gaps(values: Value) -> Value:
+    return pd.unsqueeze(values, [-2]) - pd.unsqueeze(values, [-1])
+
+
+def _diagonal_of(x: Value) -> Value:
+    return pd.eye(x.shape[-1], dtype=DType.bool)
 
 
 def _uneigh(g: Sequence[Value], out: Sequence[Value], x: Value, UPLO: str) -> Value:
     """`x` is taken to stay symmetric, so its gradient is symmetric too."""
     (of_values, of_vectors), (values, vectors) = g, out
     inner = _turning(vectors, of_vectors, values) * 0.5 + pd.diag_embed(of_values)
-    return pd.matmul(pd.matmul(vectors, inner), vectors, transpose_y=True)
+    return pd.matmul(pd.matmul(vectors, inner), _conjugate(vectors), transpose_y=True)
+
+
+def _before_scaling(of_vectors: Value, vectors: Value) -> Value:
+    """LAPACK scales each vector to length 1, and turns it until its largest element is real."""
+    along = pd.sum(pd.conj(vectors) * of_vectors, [-2], keepdim=True)
+    lengths = pd.abs(vectors)
+    is_largest = prim.eq(positions(vectors.shape[-2], 0, 2, DType.i64), pd.argmax(lengths, -2, keepdims=True))
+    turned = prim.where(is_largest, pd.imag(along) / prim.where(is_largest, pd.real(vectors), 1), 0)
+    return of_vectors - vectors * pd.real(along) - pd.complex(pd.full_like(turned, 0), turned)
+
+
+def _uneig(g: Sequence[Value], out: Sequence[Value], x: Value) -> Value:
+    """Boeddeker and others, "On the computation of complex-valued gradients", 2017."""
+    (of_values, of_vectors), (values, vectors) = g, out
+    adjoint = _adjoint(vectors)
+    turning = pd.matmul(adjoint, _before_scaling(of_vectors, vectors))
+    is_idle = _diagonal_of(x) | _is_zero(turning)
+    gaps = prim.where(is_idle, 1, pd.conj(_gaps(values)))
+    inner = prim.where(is_idle, pd.diag_embed(of_values), pd.divide(turning, gaps))
+    return prim.convert(pd.solve(adjoint, pd.matmul(inner, adjoint)), x.dtype)
 
 
 def _unsvd(g: Sequence[Value], out: Sequence[Value], x: Value, full_matrices: bool) -> Value:
@@ -121,18 +166,19 @@ def _unlu(g: Sequence[Value], out: Sequence[Value], x: Value, pivot: bool) -> Va
 def _solved_back(g: Value, x: Value, y: Value) -> Value:
     """The gradient of `y` before it was broadcast, with vectors as columns."""
     g = pd.unsqueeze(g, [-1]) if holds_vectors(x, y) else g
-    return pd.solve(prim.broadcast(_flipped(x), shape=g.shape[:-2] + x.shape[-2:]), g)
+    return pd.solve(prim.broadcast(_adjoint(x), shape=g.shape[:-2] + x.shape[-2:]), g)
 
 
 def _solve_left(g: Value, out: Value, x: Value, y: Value) -> Value:
     back = _solved_back(g, x, y)
-    return unbroadcast(-pd.matmul(back, prim.reshape(out, shape=back.shape), transpose_y=True), x)
+    return unbroadcast(-pd.matmul(back, prim.reshape(_conjugate(out), shape=back.shape), transpose_y=True), x)
 
 
-derivative(pd.inverse, x=lambda g, out, x: -pd.matmul(pd.matmul(_flipped(out), g), _flipped(out)))
+derivative(pd.inverse, x=lambda g, out, x: -pd.matmul(pd.matmul(_adjoint(out), g), _adjoint(out)))
 derivative(pd.qr, x=_unqr)
 derivative(pd.svd, x=_unsvd)
 derivative(pd.eigh, x=_uneigh)
+derivative(pd.eig, x=_uneig)
 derivative(pd.lu, x=_unlu)
 derivative(pd.det, x=_undet)
 derivative(pd.slogdet, x=_unslogdet)
@@ -140,3 +186,4 @@ derivative(pd.cholesky, x=_uncholesky)
 derivative(
     pd.solve, x=_solve_left, y=lambda g, out, x, y: unbroadcast(prim.reshape(_solved_back(g, x, y), shape=g.shape), y)
 )
+RIGHT_FOR_COMPLEX.update((pd.inverse, pd.det, pd.solve, pd.eigh, pd.eig))

@@ -50,9 +50,10 @@ def _take_part(definition: OpDef[..., Any], x: Value) -> Any:
 for _part in prim.real, prim.imag:
     ON_COMPLEX[_part] = functools.partial(_take_part, _part)
 
-# Their bodies are right as they stand.
+# Their bodies, or their kernels on the host, are right as they stand.
 for _name in """real imag conj angle as_real fft_c2c fft_c2r assign share_data gradient shape numel is_empty add_n
-    square addmm multi_dot lerp logical_and logical_or logical_xor logical_not""".split():
+    square addmm multi_dot lerp logical_and logical_or logical_xor logical_not inverse det solve matrix_power qr
+    cholesky svd eigh eig""".split():
     ON_COMPLEX[_named(_name)] = None
 
 
@@ -88,7 +89,7 @@ _LINEAR = {
     "x": """crop cumsum diagonal expand flatten flip fold frame gather gather_nd index_sample index_select mean
         masked_select overlap_add repeat_interleave repeat_interleave_with_tensor_index reshape roll split
         split_with_num squeeze stack concat strided_slice sum tile trace transpose tril triu unfold unsqueeze unstack
-        prim.reshape prim.transpose prim.broadcast prim.slice prim.take prim.neg""",
+        prim.reshape prim.transpose prim.broadcast prim.slice prim.take prim.neg prim.reduce_sum""",
     "x y": "add subtract where expand_as fill_diagonal_tensor prim.add prim.sub prim.where",
     "input": "broadcast_tensors diag_embed slice",
     "inputs": "meshgrid multiplex",

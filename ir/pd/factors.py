@@ -5,7 +5,7 @@ from ..builtin import scan
 from ..core import Value
 from ..errors import IrtoolError
 from ..opdef import composite, opaque_tuple
-from ..types import DType, TensorType
+from ..types import COMPLEX_OF, PART_OF, DType, TensorType
 from ._common import check_choice, positions
 from .checks import assert_
 from .creation import eye
@@ -26,15 +26,24 @@ def svd(x: Value, *, full_matrices: bool = False) -> tuple[TensorType, ...]:
     inner = sizes.minimum(rows, columns)
     u = (rows, rows if full_matrices else inner)
     vh = (columns if full_matrices else inner, columns)
-    return tuple(TensorType(x.dtype, (*batch, *shape)) for shape in (u, (inner,), vh))
+    values = TensorType(PART_OF.get(x.dtype, x.dtype), (*batch, inner))
+    return TensorType(x.dtype, (*batch, *u)), values, TensorType(x.dtype, (*batch, *vh))
 
 
 @opaque_tuple
 def eigh(x: Value, *, UPLO: str = "L") -> tuple[TensorType, ...]:
-    """The eigenvalues from the lowest up, and a column for each, of the symmetric matrix with this triangle."""
+    """The eigenvalues from the lowest up, and a column for each, of the Hermitian matrix with this triangle."""
     check_square(x)
     check_choice("UPLO", UPLO, "L", "U")
-    return TensorType(x.dtype, x.shape[:-1]), x.type
+    return TensorType(PART_OF.get(x.dtype, x.dtype), x.shape[:-1]), x.type
+
+
+@opaque_tuple
+def eig(x: Value) -> tuple[TensorType, ...]:
+    """The complex eigenvalues of any square matrix, in LAPACK's order, and a column of length 1 for each."""
+    check_square(x)
+    dtype = COMPLEX_OF.get(x.dtype, x.dtype)
+    return TensorType(dtype, x.shape[:-1]), TensorType(dtype, x.shape)
 
 
 @composite

@@ -6,7 +6,7 @@ from .. import prim, sizes
 from ..core import Value
 from ..errors import IrtoolError
 from ..opdef import composite, opaque, opaque_tuple
-from ..types import DType, TensorType
+from ..types import COMPLEX, DType, TensorType
 from ._common import check_choice
 from .creation import eye
 from .diagonals import tril, triu
@@ -14,7 +14,7 @@ from .linalg import matmul
 
 
 def check_matrix(x: Value) -> None:
-    prim.check_dtype("linear algebra", x.dtype, frozenset({DType.f32, DType.f64}))
+    prim.check_dtype("linear algebra", x.dtype, COMPLEX | {DType.f32, DType.f64})
     if x.rank < 2:
         raise IrtoolError(f"{x.type} is not a matrix")
 

@@ -42,6 +42,7 @@ WRONG_BACKWARD_OPS = {
     "a repeated edge": "graph_send_recv",
     "messages of unequal rank": "graph_send_uv",
     "true boxes in one cell": "yolov3_loss",
+    "the vectors of eig": "eig",
     "a factor in a batch of one": "cholesky_solve",
     "gather along a later axis": "gather",
     "past a threshold": "mish soft_relu",

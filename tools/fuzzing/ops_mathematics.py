@@ -41,6 +41,14 @@ def eigenvalues(d: Draw) -> Case:
     return d.case("Eigenvalues Eigenvectors", X=_with_sure_signs(x), UPLO=triangle)
 
 
+@draws("eig eigvals")
+def general_eigenvalues(d: Draw) -> Case:
+    """In float64 and with no round elements, since rounding would decide the order of the values."""
+    size = d.integer(1, 4)
+    x = d.rng.standard_normal((*d.shape(0, 1), size, size))
+    return d.case("Out" if d.type == "eigvals" else "Eigenvalues Eigenvectors", X=x)
+
+
 @draws("lu_unpack")
 def lu_unpack(d: Draw) -> Case:
     rows, columns = d.integers(1, 4, 2)

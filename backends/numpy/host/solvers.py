@@ -49,6 +49,11 @@ def _eigh(x: Array, UPLO: str) -> Any:
     return _in_own_dtype(_umath_linalg.eigh_up, np.triu(x))
 
 
+@computes(pd.eig)
+def _eig(x: Array) -> Any:
+    return _in_own_dtype(_umath_linalg.eig, x)
+
+
 @computes(pd.lu)
 def _lu(x: Array, pivot: bool) -> tuple[Array, Array, Array]:
     """Crout's order of elimination, for all matrices at once. NumPy does not expose LAPACK's routine."""

@@ -1,6 +1,6 @@
 """Factors of matrices, and what is solved with them."""
 
-from ....ir import pd
+from ....ir import pd, prim
 from ....ir.core import Value
 from ....ir.errors import IrtoolError
 from ....ir.types import DType
@@ -8,9 +8,20 @@ from ..legacy_op import LegacyOp, Outputs, rename, rule
 
 rename("svd", pd.svd, "X", out="U S VH")
 rename("eigh eigvalsh", pd.eigh, "X", out="Eigenvalues Eigenvectors")
+rename("eig", pd.eig, "X", out="Eigenvalues Eigenvectors")
 rename("lu_unpack", pd.lu_unpack, "X", "Pivots", out="Pmat L U", ignore=["unpack_ludata", "unpack_pivots"])
 rename("lstsq", pd.lstsq, "X", "Y", out="Solution Residuals Rank SingularValues")
 rename("cholesky_solve", pd.cholesky_solve, "X", "Y")
+
+
+@rule("eigvals")
+def eigvals(op: LegacyOp) -> Outputs:
+    return {"Out": eigenvalues_alone(op["X"])}
+
+
+def eigenvalues_alone(x: Value) -> Value:
+    """Paddle hands LAPACK the transpose, whose values come in another order."""
+    return pd.eig(prim.move_axis(x, -1, -2))[0]
 
 
 @rule("qr")

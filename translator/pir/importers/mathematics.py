@@ -6,7 +6,7 @@ from typing import Any
 from ....ir import pd, prim
 from ....ir.pd._segments import as_size
 from ....ir.types import DType
-from ...legacy.rules.factors import qr_in_mode, rank_above
+from ...legacy.rules.factors import eigenvalues_alone, qr_in_mode, rank_above
 from ...writers.parameters import with_literals
 from ..pir_op import PirOp, ignoring, importer
 
@@ -37,6 +37,11 @@ def svdvals(op: PirOp) -> Sequence[Any]:
 @importer("eigvalsh")
 def eigvalsh(op: PirOp) -> Sequence[Any]:
     return op.build(pd.eigh, UPLO=op.take("uplo", "L"))
+
+
+@importer("eigvals")
+def eigvals(op: PirOp) -> Sequence[Any]:
+    return [eigenvalues_alone(op.take("x"))]
 
 
 @importer("qr")
