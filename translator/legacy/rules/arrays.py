@@ -1,6 +1,7 @@
 """Tensor arrays. One stays a list of values for as long as its length and its indices are constants."""
 
 import functools
+from collections.abc import Iterable
 
 from ....ir import pd
 from ....ir.autodiff import resized_like, zeros_like
@@ -45,13 +46,13 @@ def with_element(array: TensorArray, index: Value, x: LodTensor) -> TensorArray:
     if isinstance(array, ListedArray) and place is not None and place <= len(array.elements):
         return ListedArray((*array.elements[:place], x, *array.elements[place + 1 :]))
     if isinstance(array, ListedArray) and not array.elements:
-        array = _taken(ListedArray((x,)).stacked(), pd.full([0], 0, dtype=DType.i64))
+        array = elements_at(ListedArray((x,)).stacked(), pd.full([0], 0, dtype=DType.i64))
     array = array.stacked()
     levels = [old.written(index, new) for old, new in zip(array.levels[::-1], x.levels[::-1])]
     return StackedArray(array.data.written(index, x.data), tuple(levels[::-1]))
 
 
-def _taken(array: TensorArray, indices: Value) -> TensorArray:
+def elements_at(array: TensorArray, indices: Value) -> TensorArray:
     if isinstance(array, ListedArray) and (places := _constants(indices)) is not None:
         return ListedArray(tuple(array.elements[place] for place in places))
     array = array.stacked()
@@ -80,8 +81,12 @@ def read_from_array(op: LegacyOp) -> Outputs:
 
 @rule("sum", table=ARRAY_RULES)
 def add_arrays(op: LegacyOp) -> Outputs:
-    stacks = [array.stacked().data for array in map(op.scope.array, op.names("X")) if array != ListedArray()]
-    return {"Out": StackedArray(functools.reduce(Stack.plus, stacks)) if stacks else ListedArray()}
+    return {"Out": sum_of(map(op.scope.array, op.names("X")))}
+
+
+def sum_of(arrays: Iterable[TensorArray]) -> TensorArray:
+    stacks = [array.stacked().data for array in arrays if array != ListedArray()]
+    return StackedArray(functools.reduce(Stack.plus, stacks)) if stacks else ListedArray()
 
 
 @rule("lod_array_length")
@@ -117,10 +122,10 @@ def sliced(op: LegacyOp) -> Outputs:
     places = pd.strided_slice(places, starts, ends, strides, axes=[0], decrease_axis=dropped)
     if dropped and op.type == "slice":
         return {"Out": element_of(array, places)}
-    return {"Out": _taken(array, pd.reshape(places, [1]) if dropped else places)}
+    return {"Out": elements_at(array, pd.reshape(places, [1]) if dropped else places)}
 
 
 @rule("reverse", table=ARRAY_RULES)
 def reverse(op: LegacyOp) -> Outputs:
     op.expect("axis", (0,), "an array has one axis")
-    return {"Out": _taken(op.array("X"), pd.flip(count_to(length_of(op.array("X"))), axis=[0]))}
+    return {"Out": elements_at(op.array("X"), pd.flip(count_to(length_of(op.array("X"))), axis=[0]))}

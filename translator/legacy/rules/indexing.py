@@ -9,14 +9,14 @@ from ..legacy_op import LegacyOp, Outputs, rename, rule
 from .creation import listed_values
 
 # How an embedding table is stored and trained.
-_TABLE_HINTS = """is_sparse is_distributed remote_prefetch trainer_id epmap height_sections table_names grad_inplace
+TABLE_HINTS = """is_sparse is_distributed remote_prefetch trainer_id epmap height_sections table_names grad_inplace
     slot entry entry_config table_class""".split()
 
 rename("gather_nd", pd.gather_nd, "X", "Index")
 rename("index_select", pd.index_select, "X", "Index", axis="dim")
 rename("index_sample", pd.index_sample, "X", "Index")
 rename("take_along_axis", pd.take_along_axis, "Input", "Index", out="Result", axis="Axis")
-rename("lookup_table_v2", pd.embedding, "Ids", "W", ignore=_TABLE_HINTS)
+rename("lookup_table_v2", pd.embedding, "Ids", "W", ignore=TABLE_HINTS)
 rename("where_index", pd.nonzero, "Condition")
 rename("masked_select", pd.masked_select, "X", "Mask", out="Y")
 rename("multiplex", pd.multiplex, "X*", "Ids")
@@ -56,7 +56,7 @@ def gather(op: LegacyOp) -> Outputs:
     return {"Out": pd.gather(op["X"], op["Index"], op.scalar("Axis", attr="axis", default=0))}
 
 
-def _without_unit_axis(ids: Value) -> Value:
+def without_unit_axis(ids: Value) -> Value:
     if not ids.rank or (isinstance(ids.shape[-1], int) and ids.shape[-1] != 1):
         raise IrtoolError(f"the ids must end in an axis of size 1, but are {ids.type}")
     return pd.squeeze(ids, [-1])
@@ -64,14 +64,14 @@ def _without_unit_axis(ids: Value) -> Value:
 
 @rule("lookup_table")
 def lookup_table(op: LegacyOp) -> Outputs:
-    op.ignore(*_TABLE_HINTS)
-    return {"Out": pd.embedding(_without_unit_axis(op["Ids"]), op["W"], padding_idx=op.attr("padding_idx", -1))}
+    op.ignore(*TABLE_HINTS)
+    return {"Out": pd.embedding(without_unit_axis(op["Ids"]), op["W"], padding_idx=op.attr("padding_idx", -1))}
 
 
 @rule("one_hot", "one_hot_v2")
 def one_hot(op: LegacyOp) -> Outputs:
     """The old op replaces a last axis of size 1, and the new one adds an axis."""
-    ids = op["X"] if op.type == "one_hot_v2" else _without_unit_axis(op["X"])
+    ids = op["X"] if op.type == "one_hot_v2" else without_unit_axis(op["X"])
     depth, dtype = op.scalar("depth_tensor", attr="depth"), op.dtype("dtype", DType.f32)
     if op.attr("allow_out_of_range", False):
         classes = pd.arange(*(pd.full([1], n, dtype=ids.dtype) for n in (0, depth, 1)))
@@ -144,7 +144,10 @@ def pad_constant_like(op: LegacyOp) -> Outputs:
 @rule("partial_concat", "partial_sum")
 def partial(op: LegacyOp) -> Outputs:
     """Joins or adds the same columns of each matrix."""
-    start, length = op.attr("start_index", 0), op.attr("length", -1)
-    tails = [pd.slice(x, [start], [2**31 - 1], axes=[1]) for x in op.inputs("X")]
-    parts = [pd.crop(tail, (-1, max(length, -1))) for tail in tails]
+    parts = [some_columns(x, op.attr("start_index", 0), op.attr("length", -1)) for x in op.inputs("X")]
     return {"Out": pd.concat(parts, 1) if op.type == "partial_concat" else pd.add_n(parts)}
+
+
+def some_columns(x: Value, start: int, length: int) -> Value:
+    """A negative length reaches to the end."""
+    return pd.crop(pd.slice(x, [start], [2**31 - 1], axes=[1]), (-1, max(length, -1)))

@@ -9,7 +9,7 @@ from ..legacy_op import LegacyOp, Outputs, rename, rule
 from ..variables import LodTensor, Unset
 from .sequences import divided, only_lod, row_offsets
 
-_ACTIVATIONS = dict(enumerate(("identity", "sigmoid", "tanh", "relu")))
+ACTIVATIONS = dict(enumerate(("identity", "sigmoid", "tanh", "relu")))
 
 rename("lstm_unit", pd.lstm_unit, "X", "C_prev", out="C H")
 rename("viterbi_decode", pd.viterbi_decode, "Input", "Transition", "Length", out="Scores Path")
@@ -26,7 +26,7 @@ def gru(op: LegacyOp) -> Outputs:
 @rule("gru_unit")
 def gru_unit(op: LegacyOp) -> Outputs:
     codes = {"activation": op.attr("activation", 2), "gate_activation": op.attr("gate_activation", 1)}
-    options: dict[str, Any] = {name: _ACTIVATIONS.get(code, code) for name, code in codes.items()}
+    options: dict[str, Any] = {name: ACTIVATIONS.get(code, code) for name, code in codes.items()}
     operands = op["Input"], op["HiddenPrev"], op["Weight"], op.optional("Bias")
     results = pd.gru_unit(*operands, origin_mode=op.attr("origin_mode", False), **options)
     return dict(zip(("Gate", "ResetHiddenPrev", "Hidden"), results))
