@@ -40,9 +40,11 @@ def sigmoid_cross_entropy_with_logits(
     even = -logsigmoid(size)
     linear = (x + size) * 0.5 - x * label
     loss = prim.where(prim.eq(prim.trunc(label), ignore_index), 0, linear + (even * pos_weight if pos_weight else even))
-    if not normalize:
-        return loss
-    return loss / prim.maximum(sum(prim.abs(label - ignore_index) > 1e-6, dtype=x.dtype), 1e-5)
+    return per_counted_label(loss, label, ignore_index) if normalize else loss
+
+
+def per_counted_label(loss: Value, label: Value, ignore_index: int) -> Value:
+    return loss / prim.maximum(sum(prim.abs(label - ignore_index) > 1e-6, dtype=loss.dtype), 1e-5)
 
 
 @composite
