@@ -52,7 +52,7 @@ trunc = _rounding("trunc", prim.trunc)
 square = _unary("square", lambda x: x * x)
 rsqrt = _unary("rsqrt", lambda x: 1.0 / prim.sqrt(x))
 reciprocal = _unary("reciprocal", lambda x: 1.0 / x)
-sign = _unary("sign", lambda x: prim.where(x > 0, 1, prim.where(x < 0, -1, x)))
+sign = _unary("sign", lambda x: prim.where(x > 0, 1, prim.where(x < 0, x.dtype.convert(-1), x)))
 assign = _unary("assign", lambda x: x)
 share_data = _unary("share_data", lambda x: x)  # no gradient flows through it
 isnan = _unary("isnan", lambda x: prim.ne(x, x))
@@ -142,10 +142,15 @@ def not_equal(x: Value, y: Value) -> Value:
     return prim.bit_not(equal(x, y))
 
 
+def _wrapped(number: Value | Scalar, dtype: DType) -> Value | Scalar:
+    """As a byte, -1.0 is 255, which is how `255 - image` comes out right."""
+    return scalar(scalar(number, DType.i32) if dtype is DType.u8 else number, dtype)
+
+
 @composite
 def scale(x: Value, scale: Value | Scalar = 1.0, *, bias: float = 0.0, bias_after_scale: bool = True) -> Value:
     """The factor and the bias are converted to the dtype of `x` first, so for integers they are truncated."""
-    factor, offset = scalar(scale, x.dtype), scalar(bias, x.dtype)
+    factor, offset = _wrapped(scale, x.dtype), _wrapped(bias, x.dtype)
     if offset == 0:
         return x * factor
     return x * factor + offset if bias_after_scale else (x + offset) * factor
