@@ -6,8 +6,10 @@ The ops are public. Any other name that can be reached here is internal.
 
 from ..opdef import publish_ops
 from .activation import *
+from .antialiasing import *
 from .beams import *
 from .bessel import *
+from .bit_shifts import *
 from .boxes import *
 from .checks import *
 from .choices import *

@@ -50,8 +50,10 @@ def bincount(x: Value, weights: Value | None, minlength: Int = 0) -> Value:
 
 
 @composite
-def histogram(input: Value, *, bins: int = 100, min: int = 0, max: int = 0) -> Value:
-    """Where `min` equals `max`, the range is that of the data."""
+def histogram(
+    input: Value, weight: Value | None = None, *, bins: int = 100, min: float = 0, max: float = 0, density: bool = False
+) -> Value:
+    """Where `min` equals `max`, the range is that of the data. With a `weight` or as a `density` it is float32."""
     if bins < 1 or min > max:
         raise IrtoolError(f"cannot divide [{min}, {max}] into {bins} bins")
     x = flattened(input)
@@ -60,12 +62,19 @@ def histogram(input: Value, *, bins: int = 100, min: int = 0, max: int = 0) -> V
         margin = prim.cast(prim.eq(low, high), dtype=x.dtype)
         low, high = low - margin, high + margin
     else:
-        low, high = (prim.full(end, shape=(), dtype=x.dtype) for end in (min, max))
+        low, high = (prim.full(x.dtype.convert(end), shape=(), dtype=x.dtype) for end in (min, max))
     inside = (x >= low) & (x <= high)
     scaled = prim.where(inside, x - low, 0) * bins
     slot = prim.convert(scaled / (high - low) if x.dtype in FLOATS else scaled // (high - low), DType.i64)
-    zeros = prim.full(0, shape=(bins,), dtype=DType.i64)
-    return prim.scatter(zeros, prim.minimum(slot, bins - 1), prim.cast(inside, dtype=DType.i64), axis=0)
+    if weight is None:
+        shares = prim.cast(inside, dtype=DType.f32 if density else DType.i64)
+    else:
+        shares = prim.where(inside, prim.convert(flattened(weight), DType.f32), 0)
+    zeros = prim.full(0, shape=(bins,), dtype=shares.dtype)
+    totals = prim.scatter(zeros, prim.minimum(slot, bins - 1), shares, axis=0)
+    if not density:
+        return totals
+    return totals * (bins / prim.convert(high - low, DType.f32) / prim.reduce_sum(totals, axes=(0,)))
 
 
 @composite

@@ -8,9 +8,13 @@ from ..opdef import composite
 from ..types import DType
 from ._common import check_rank, positions
 from ._segments import Segments, as_size, column, flat, per_row
+from .checks import assert_
 from .indexing import masked_select, take_along_axis
 from .reduction import argmax, logsumexp, max, sum
 from .reshaping import split
+from .sorting import cummin
+
+_UNREACHABLE = 2**31 - 1
 
 
 def _steps(x: Value) -> Value:
@@ -155,3 +159,34 @@ def sequence_ctc_align(
     kept = masked_select(x, is_kept)
     padded = prim.pad(kept, axis=0, before=0, after=1, value=-1)
     return column(prim.slice(padded, axis=0, start=0, size=sizes.maximum(kept.shape[0], 1))), parts.kept(is_kept)
+
+
+@composite
+def edit_distance(
+    hyps: Value, refs: Value, hypslength: Value, refslength: Value, *, normalized: bool = False
+) -> tuple[Value, Value]:
+    """The number of rows, and the Levenshtein distance of each padded row of `hyps` from that of `refs`.
+
+    If `normalized`, a distance is divided by the length of its reference.
+    """
+    hyps, refs = (prim.reshape(each, shape=each.shape[:2]) for each in (hyps, refs))
+    count = prim.require_equal(hyps.shape[0], refs.shape[0], f"cannot compare {hyps.type} with {refs.type}")
+    steps, lengths = (column(prim.convert(each, DType.i64)) for each in (hypslength, refslength))
+    assert_((steps <= hyps.shape[1]) & (lengths <= refs.shape[1]), message="a length exceeds the padded size")
+    prefix = prim.iota(shape=(count, refs.shape[1] + 1), axis=1, dtype=DType.i64)
+
+    def advance(distances: Value, token: Value, step: Value) -> list[Value]:
+        """`distances` are those from each prefix of the reference."""
+        shorter = prim.slice(distances, axis=1, start=0, size=refs.shape[1])
+        replaced = shorter + prim.cast(prim.ne(refs, column(token)), dtype=DType.i64)
+        best = prim.minimum(prim.pad(replaced, axis=1, before=1, after=0, value=_UNREACHABLE), distances + 1)
+        with_insertions = cummin(best - prefix, axis=1)[0] + prefix
+        return [prim.where(step < steps, with_insertions, distances)]
+
+    tokens = prim.move_axis(hyps, 1, 0)
+    (distances,) = scan([prefix], [tokens, _steps(tokens)], advance)
+    distance = prim.cast(take_along_axis(distances, lengths, axis=1), dtype=DType.f32)
+    if normalized:
+        assert_(lengths > 0, message="a reference is empty, so its distance cannot be normalized")
+        distance = distance / prim.cast(lengths, dtype=DType.f32)
+    return prim.full(count, shape=(1,), dtype=DType.i64), distance

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from .. import prim
 from ..core import Value
 from ..errors import IrtoolError
-from ..opdef import Family, OpDef
+from ..opdef import Family, OpDef, composite
 from ..prim import Ints
 from ..sizes import Size, at_least, ceildiv, product
 from ..types import LARGEST_FINITE, DType
@@ -91,6 +91,46 @@ def _max_pooling_with_index(name: str, axes: int) -> OpDef[..., tuple[Value, Val
     return OpDef(f"pd.{name}", body, Family.COMPOSITE)
 
 
+@composite
+def lp_pool2d(
+    x: Value,
+    *,
+    kernel_size: Sequence[int],
+    norm_type: float,
+    strides: Sequence[int] = (1, 1),
+    paddings: Sequence[int] = (0, 0),
+    ceil_mode: bool = False,
+    data_format: str = "NCHW",
+    padding_algorithm: str = "EXPLICIT",
+) -> Value:
+    """The root of the sum of the powers in each window. As in Paddle, the elements keep their signs."""
+    check_rank(x, 4)
+    if not norm_type:
+        raise IrtoolError("the norm_type of a pool cannot be 0")
+    channels = channel_axis(data_format, x.rank)
+    y = widened(prim.move_axis(x, channels, -1))
+    pads = paddings_of(padding_algorithm, paddings, y.shape[1:-1], kernel_size, strides)
+    if norm_type == math.inf:
+        y = _sliding(y, kernel_size, strides, pads, ceil_mode, average=False, exclusive=True)
+    else:
+        totals = _windows_combined(prim.pow(y, norm_type), "sum", kernel_size, strides, pads, ceil_mode)
+        y = prim.pow(totals, 1 / norm_type)
+    return prim.move_axis(prim.convert(y, x.dtype), -1, channels)
+
+
+def _windows_combined(
+    x: Value,
+    combine: str,
+    window: Sequence[int],
+    strides: Sequence[int],
+    pads: Sequence[tuple[Size, Size]],
+    ceil_mode: bool,
+) -> Value:
+    axes = zip(x.shape[1:-1], window, strides, pads)
+    size = [window_count(n + low + high, k, s, s - 1 if ceil_mode else 0) for n, k, s, (low, high) in axes]
+    return prim.pool(x, combine=combine, window=window, size=size, strides=strides, padding=[low for low, _ in pads])
+
+
 def _sliding(
     x: Value,
     window: Sequence[int],
@@ -101,15 +141,13 @@ def _sliding(
     exclusive: bool,
 ) -> Value:
     axes = list(zip(x.shape[1:-1], window, strides, pads))
-    size = [window_count(n + low + high, k, s, s - 1 if ceil_mode else 0) for n, k, s, (low, high) in axes]
-    padding = [low for low, _ in pads]
-    y = prim.pool(x, combine="sum" if average else "max", window=window, size=size, strides=strides, padding=padding)
+    y = _windows_combined(x, "sum" if average else "max", window, strides, pads, ceil_mode)
     if not average:
         can_be_empty = ceil_mode or not all(at_least(k - 1, pad) for _, k, _, pair in axes for pad in pair)
         return prim.maximum(y, _EMPTY_MAXIMUM) if can_be_empty else y
     counts = []
     for axis, (n, k, s, (low, _)) in enumerate(axes, 1):
-        start = positions(size[axis - 1], axis, x.rank) * s - low
+        start = positions(y.shape[axis], axis, x.rank) * s - low
         # Paddle lets a window that counts padding reach as far past the end as the padding at the start.
         end = prim.minimum(start + k, n if exclusive else n + low)
         counts.append(end - (prim.maximum(start, 0) if exclusive else start))

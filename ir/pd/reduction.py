@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from .. import prim, sizes
 from ..core import Value
+from ..errors import IrtoolError
 from ..opdef import composite, opaque
 from ..prim import Int, Ints
 from ..sizes import product
@@ -35,6 +36,22 @@ def sum(x: Value, axis: Ints = (), *, dtype: DType | None = None, keepdim: bool 
     """Without a `dtype`, bool and int32 are summed as int64."""
     x = prim.convert(x, dtype or (DType.i64 if x.dtype in (DType.bool, DType.i32) else x.dtype))
     return _reduce(x, axis, keepdim, lambda x, axes: prim.reduce_sum(x, axes=axes))
+
+
+@composite
+def reduce_as(x: Value, target: Value) -> Value:
+    """Sums along the axes that `target` would be broadcast along. If there is none, `x` keeps even its dtype."""
+    complaint = f"cannot reduce {x.type} to {target.type}"
+    added = x.rank - target.rank
+    if added < 0:
+        raise IrtoolError(complaint)
+    axes = list(range(added))
+    for axis, size in enumerate(target.shape, added):
+        if size == 1 != x.shape[axis]:
+            axes.append(axis)
+        else:
+            prim.require_equal(x.shape[axis], size, complaint)
+    return prim.reshape(sum(x, axes) if axes else x, shape=target.shape)
 
 
 @composite

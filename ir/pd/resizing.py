@@ -46,8 +46,8 @@ class Resize:
             prim.require_at_least(target, 1, f"cannot resize {x.type} to {list(targets)}")
         return cls(method, axes, extents, list(targets), [*factors] or [None] * len(axes), align_corners, align_mode)
 
-    def sources(self, place: int) -> Value:
-        """The position in the input of each pixel of the output, along one spatial axis."""
+    def step(self, place: int) -> Value:
+        """How far apart in the input the pixels of the output lie, along one spatial axis."""
         target, factor = self.targets[place], self.factors[place]
         step = _step(self.extents[place], target, factor, self.align_corners)
         if self.align_corners or self.align_mode != CENTRED_ALWAYS:
@@ -55,6 +55,11 @@ class Resize:
         if factor is not None and not self.align_corners:  # Paddle copies a tensor that keeps its size
             kept = (prim.eq(_number(n, DType.i32), t) for n, t in zip(self.extents, self.targets))
             step = prim.where(functools.reduce(prim.bit_and, kept), 1.0, step)
+        return step
+
+    def sources(self, place: int) -> Value:
+        """The position in the input of each pixel of the output, along one spatial axis."""
+        target, step = self.targets[place], self.step(place)
         if self.method == "nearest":
             sources = _sources(target, step, centred=False)
             return prim.round(sources) if self.align_corners else sources

@@ -1,5 +1,7 @@
 """Ops that order elements. A sort finds only positions, so the values come from a lookup that fuses."""
 
+from collections.abc import Sequence
+
 from .. import prim
 from ..core import Value
 from ..errors import IrtoolError
@@ -78,21 +80,72 @@ def mode(x: Value, *, axis: int = -1, keepdim: bool = False) -> tuple[Value, Val
     return _picked(x, take_along_axis(order, run_end, axis=axis), axis, keepdim)
 
 
+def _as_rows(x: Value, axis: Ints, keepdim: bool) -> tuple[Value, list[Size]]:
+    """A row for each result of a reduction, and the shape that those results take."""
+    axes = sorted(set(prim.axes_of(axis, x.rank)) or range(x.rank))[: x.rank]
+    kept = [each for each in range(x.rank) if each not in axes]
+    matrix = [product(x.shape[each] for each in group) for group in (kept, axes)]
+    shape = [size if each in kept else 1 for each, size in enumerate(x.shape) if keepdim or each in kept]
+    return prim.reshape(prim.transpose(x, perm=kept + axes), shape=matrix), shape
+
+
+def _middle_places(order: Value, count: Value) -> tuple[Value, Value]:
+    """Where the two middle ones of the first `count` elements stand. They are one if that is odd."""
+    low, high = (take_along_axis(order, prim.maximum(each, 0) // 2, axis=1) for each in (count - 1, count))
+    return low, high
+
+
+def _middle(rows: Value, low: Value, high: Value, mode: str) -> Value:
+    check_choice("mode", mode, "avg", "min")
+    smaller = take_along_axis(rows, low, axis=1)
+    if mode == "min":
+        return smaller
+    halfway = divide(smaller + take_along_axis(rows, high, axis=1), prim.full(2, shape=(), dtype=rows.dtype))
+    return prim.where(prim.eq(low, high), smaller, halfway)
+
+
+def _places(low: Value, high: Value, shape: list[Size], mode: str) -> Value:
+    if mode == "min":
+        return prim.reshape(low, shape=shape)
+    return prim.reshape(prim.concat([low, high], axis=1), shape=(*shape, 2))
+
+
+def _count_of_numbers(rows: Value) -> Value:
+    return prim.reduce_sum(prim.cast(prim.eq(rows, rows), dtype=DType.i64), axes=(1,))
+
+
+@composite
+def median(x: Value, *, axis: Sequence[int] = (), keepdim: bool = True, mode: str = "avg") -> tuple[Value, Value]:
+    """The middle element and its place. Of two in the middle, `mode` takes the mean and both places, or the smaller.
+
+    Where there is a NaN, the first one is the result.
+    """
+    rows, shape = _as_rows(x, axis, keepdim)
+    length = rows.shape[1]
+    prim.require_at_least(length, 1, "an empty axis has no median")
+    order = unstable_order(rows, axis=1, count=length // 2 + 1, descending=False, method="topk")
+    count = prim.full(length, shape=(rows.shape[0], 1), dtype=DType.i64)
+    has_nan = _count_of_numbers(rows) < count
+    first_nan = argmax(prim.cast(prim.ne(rows, rows), dtype=DType.i32), 1, keepdims=True)
+    low, high = (prim.where(has_nan, first_nan, place) for place in _middle_places(order, count))
+    return prim.reshape(_middle(rows, low, high, mode), shape=shape), _places(low, high, shape, mode)
+
+
 @composite
 def nanmedian(x: Value, *, axis: Ints = (), keepdim: bool = True, mode: str = "avg") -> Value:
     """The middle of the elements that are not NaN. Of two in the middle, `mode` takes the mean or the smaller."""
-    check_choice("mode", mode, "avg", "min")
-    axes = sorted(set(prim.axes_of(axis, x.rank)) or range(x.rank))[: x.rank]
-    kept = [each for each in range(x.rank) if each not in axes]
-    shape = [product(x.shape[each] for each in group) for group in (kept, axes)]
-    ordered, _ = argsort(prim.reshape(prim.transpose(x, perm=kept + axes), shape=shape))
-    count = prim.reduce_sum(prim.cast(prim.eq(ordered, ordered), dtype=DType.i64), axes=(1,))
-    low, high = (take_along_axis(ordered, prim.maximum(n, 0) // 2, axis=1) for n in (count - 1, count))
-    halfway = divide(low + high, prim.full(2, shape=(), dtype=x.dtype))
-    middle = low if mode == "min" else prim.where(prim.eq(count % 2, 1), low, halfway)
-    return prim.reshape(
-        middle, shape=[n if each in kept else 1 for each, n in enumerate(x.shape) if keepdim or each in kept]
-    )
+    rows, shape = _as_rows(x, axis, keepdim)
+    low, high = _middle_places(argsort(rows)[1], _count_of_numbers(rows))
+    return prim.reshape(_middle(rows, low, high, mode), shape=shape)
+
+
+def nanmedian_places(x: Value, axis: Ints, keepdim: bool, mode: str) -> Value:
+    """Where the elements of `nanmedian` stand, as `median` gives that, or -1 where all are NaN."""
+    rows, shape = _as_rows(x, axis, keepdim)
+    count = _count_of_numbers(rows)
+    order = unstable_order(rows, axis=1, count=rows.shape[1], descending=False, method="topk")
+    low, high = (prim.where(count > 0, place, -1) for place in _middle_places(order, count))
+    return _places(low, high, shape, mode)
 
 
 @composite
