@@ -34,7 +34,7 @@ from .encoding import Json, decode_attribute, decode_type
 from .importers import find_importer
 from .onednn import in_plain_dialect
 from .pir_op import PirOp
-from .signatures import SIGNATURES
+from .signatures import SIGNATURES, works_in_place
 from .versions import RELEASES
 
 _VERSIONS = tuple(RELEASES)
@@ -278,9 +278,8 @@ class _Reader:
         if not number:
             return None
         if isinstance(parts := self.cells.get(number), tuple):
-            return tuple(map(scope.read, parts))
-        form = form_of(scope.content(name := self.cell(number)))
-        return scope.array(name) if form and form.is_array else scope.read(name)
+            return tuple(_tensor_or_array(scope, name) for name in parts)
+        return _tensor_or_array(scope, self.cell(number))
 
     def plain(self, op: Json, operands: Sequence[int], results: Sequence[int], scope: Scope) -> None:
         name = _plain_name(op)
@@ -295,7 +294,7 @@ class _Reader:
         except MALFORMED as error:
             raise IrtoolError(f"an attribute or input is malformed ({error})") from error
         given.check_all_taken()
-        if op["#"].endswith("_") and name not in ("batch_norm_", "share_data_"):
+        if works_in_place(op["#"][2:]):
             self.cells[results[0]] = target = self.cell(operands[slots.index("output") if "output" in slots else 0])
             if isinstance(old := scope.content(target), LodTensor) and old.data.made_by(PARAMETER):
                 raise IrtoolError("it changes a weight in place, as only a training program should")
@@ -307,6 +306,11 @@ class _Reader:
                     scope.write(part, _stored(value) or unused)
             else:
                 scope.write(self.cell(number), _stored(output) or unused)
+
+
+def _tensor_or_array(scope: Scope, name: str) -> Any:
+    form = form_of(scope.content(name))
+    return scope.array(name) if form and form.is_array else scope.read(name)
 
 
 def _stored(output: Value | Content | None) -> Value | Content | None:

@@ -27,7 +27,7 @@ class Signature:
     is_new: bool = False  # Paddle 3.0 lacks it, so it is read but never written
 
 
-# Paddle declares these outside the generated header.
+# Paddle declares these outside the generated header, or there with defaults that are not numbers.
 _BY_HAND = {
     "expand": Signature(["x", "shape"], {}, ["out"], has_gradient=True),
     "fused_gemm_epilogue": Signature(["x", "y", "bias"], {}, ["out", "reserve_space"]),
@@ -40,6 +40,13 @@ _BY_HAND = {
     "array_write_": Signature(["array", "x", "i"], {}, ["out"]),
     "array_to_tensor": Signature(["x"], {}, ["out", "out_index"]),
     "slice_array_dense": Signature(["input", "starts"], {}, ["out"]),
+    "slice_array": Signature(["input", "starts", "ends"], {}, ["out"]),
+    "array_pop": Signature(["input"], {"index": ["i32"]}, ["array_out", "out"]),
+    "assign_array": Signature(["x"], {}, ["out"]),
+    "create_array_like": Signature(["input"], {"val": ["f32", 0.0]}, ["out"]),
+    "add_n_array": Signature(["inputs"], {}, ["out"]),
+    "shape_broadcast": Signature(["x", "y"], {}, ["out"]),
+    "auc": Signature(["x", "label", "stat_pos", "stat_neg", "ins_tag_weight"], {"curve": ["str", "ROC"]}, ["auc"]),
     "select_input": Signature(["mask", "if_false", "if_true"], {}, ["out"]),
     # These are oneDNN's.
     "batch_norm_relu": Signature(["x", "mean", "variance", "scale", "bias"], {}, ["out"]),
@@ -61,11 +68,19 @@ RENAMED = {
     **{f"{each}_interp": {"size": "size_tensor"} for each in ("nearest", "linear", "bilinear", "trilinear", "bicubic")},
 }
 
-# PIR has ops of these names, but they take tensors with a LoD, or have state of their own.
+# PIR has ops of these names, but they take tensors with a LoD, have state of their own, or changed between releases.
+# None is written, and one is read only if it has an importer.
 UNLIKE = frozenset(
     """beam_search beam_search_decode box_clip crf_decoding gru gru_unit lstm lod_reset row_conv sequence_conv
-    sequence_expand sequence_pool sequence_softmax im2sequence""".split()
+    sequence_expand sequence_pool sequence_softmax im2sequence auc hsigmoid_loss warpctc lp_pool2d""".split()
 )
+
+# An op whose name ends in an underscore overwrites its first operand. These are the exceptions, either way.
+_OVERWRITES = {"batch_norm_": False, "sync_batch_norm_": False, "share_data_": False, "array_pop": True}
+
+
+def works_in_place(name: str) -> bool:
+    return _OVERWRITES.get(name, name.endswith("_"))
 
 
 def _goes_forwards(steps: Any) -> bool:
