@@ -16,7 +16,7 @@ from irtool.translator.pir.pir_op import IMPORTERS
 
 TARGET = Path(__file__).resolve().parent.parent / "translator" / "pir" / "signatures.json"
 HEADER = "lib/*/site-packages/paddle/include/paddle/fluid/pir/dialect/operator/ir/pd_op.h"
-FOR_TRAINING = re.compile(r"dgc\w*|auc|hsigmoid_loss|warpctc")
+FOR_TRAINING = re.compile(r"dgc\w*|auc")
 TYPES = {
     "bool": "bool", "int": "i32", "int64_t": "i64", "float": "f32", "double": "f64", "string": "str",
     "DataType": "dtype", "Place": "place", "Scalar": "scalar",

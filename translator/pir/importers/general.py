@@ -10,9 +10,8 @@ from ....ir.pd._common import round_to_even
 from ....ir.pd.resizing import CENTRED_ALWAYS
 from ....ir.types import FLOATS, DType
 from ...legacy.regions import select
-from ...legacy.rules.arrays import as_tensor, element_of, length_of, with_element
 from ...legacy.stacks import count_to
-from ...legacy.variables import ListedArray, LodTensor
+from ...legacy.variables import LodTensor
 from ...writers.conventions import INTERPOLATIONS
 from ...writers.parameters import is_literal, with_literals
 from ..pir_op import IMPORTERS, PirOp, ignoring, importer
@@ -31,24 +30,7 @@ IMPORTERS.update({
     "argmax": lambda op: op.build(dtype=op.take("dtype", None) or DType.i64),
     "argmin": lambda op: op.build(dtype=op.take("dtype", None) or DType.i64),
     "unique": lambda op: op.build(is_sorted=True),
-    "array_length": lambda op: [length_of(op.take("x"))],
-    "array_read": lambda op: [element_of(op.take("array"), op.take("i"))],
-    "array_write_": lambda op: [with_element(op.take("array"), op.take("i"), LodTensor(op.take("x")))],
-    "array_to_tensor": lambda op: [as_tensor(op.take("x"), op.take("axis"), op.take("use_stack"))],
 })  # fmt: skip
-
-
-@importer("create_array")
-def create_array(op: PirOp) -> Sequence[Any]:
-    op.ignore("dtype")
-    return [ListedArray()]
-
-
-@importer("slice_array_dense")
-def array_element(op: PirOp) -> Sequence[Any]:
-    array, starts = op.take("input"), op.take("starts")
-    index = pd.cast(starts if isinstance(starts, Value) else starts[0], dtype=DType.i64)
-    return [element_of(array, pd.remainder(index, length_of(array)))]
 
 
 @importer("full_int_array")
@@ -143,18 +125,6 @@ def hardshrink(op: PirOp) -> Sequence[Any]:
     return [prim.where(prim.abs(x) < op.take("threshold", 0.5), 0, x)]
 
 
-@importer("put_along_axis")
-def put_along_axis(op: PirOp) -> Sequence[Any]:
-    """Paddle 3 rounds a mean of integers down, and not towards zero."""
-    if op.arguments.get("reduce") != "mean" or op.arguments["arr"].dtype in FLOATS:
-        return op.build()
-    op.arguments["reduce"] = "add"
-    ones = {name: pd.full_like(op.arguments[name], 1) for name in ("arr", "values")}
-    (count,) = PirOp(op.name, op.arguments | ones).build()
-    (total,) = op.build()
-    return [pd.floor_divide(total, count)]
-
-
 @importer("quantize_linear", "dequantize_linear")
 def quantizer(op: PirOp) -> Sequence[Any]:
     """Paddle 3 takes the levels from qmin and qmax, whatever bit_length says."""
@@ -178,19 +148,7 @@ def compare(op: PirOp) -> Sequence[Any]:
     return [same if op.name == "equal" else pd.logical_not(same)]
 
 
-@importer("strided_slice")
-def strided_slice(op: PirOp) -> Sequence[Any]:
-    """Paddle 3 goes backwards as Python does, which is forwards through the flipped axis."""
-    given = with_literals(pd.strided_slice, op.arguments)
-    if not is_literal(bounds := (given["starts"], given["ends"], given["strides"])) or min(given["strides"]) > 0:
-        return op.build()
-    op.ignore("starts", "ends", "strides")
-    starts, ends, strides = zip(*((a, b, n) if n > 0 else (-1 - a, -1 - b, -n) for a, b, n in zip(*bounds)))
-    x = pd.flip(op.take("x"), axis=[axis for axis, step in zip(given["axes"], given["strides"]) if step < 0])
-    return op.build(x=x, starts=starts, ends=ends, strides=strides)
-
-
-@importer("batch_norm", "batch_norm_")
+@importer("batch_norm", "batch_norm_", "sync_batch_norm_")
 def batch_norm(op: PirOp) -> Sequence[Any]:
     is_test, trainable, stored = (op.take(name) for name in ("is_test", "trainable_statistics", "use_global_stats"))
     if not stored and (trainable or not is_test):
@@ -199,7 +157,7 @@ def batch_norm(op: PirOp) -> Sequence[Any]:
     return [*op.build(pd.batch_norm, use_global_stats=stored), *statistics]
 
 
-@importer(*(definition.name.removeprefix("pd.") for definition in INTERPOLATIONS))
+@importer(*(definition.name.removeprefix("pd.") for definition in INTERPOLATIONS), "interp_antialias")
 def interpolate(op: PirOp) -> Sequence[Any]:
     """The size comes from size_tensor, else out_size, else the scale, else the attributes."""
     fixed = [op.take(f"out_{axis}", 0) for axis in "dhw"][5 - op.arguments["x"].rank :]
@@ -215,6 +173,9 @@ def interpolate(op: PirOp) -> Sequence[Any]:
         if method == "nearest" and not op.arguments["align_corners"]:
             op.ignore("x", "data_format", "align_corners", "align_mode")
             return [_nearest(x, first, size, scale)]
+    if op.name == "interp_antialias":
+        op.ignore("align_mode")
+        return op.build(size=size, scale=scale, interp_method=method)
     has_no_lone_pixel = size is not None and is_literal(size) and min(size) > 1
     if method in ("linear", "trilinear") and op.arguments.get("align_mode") == 0 and not has_no_lone_pixel:
         op.arguments["align_mode"] = CENTRED_ALWAYS
