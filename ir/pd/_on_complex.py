@@ -52,8 +52,8 @@ for _part in prim.real, prim.imag:
 
 # Their bodies, or their kernels on the host, are right as they stand.
 for _name in """real imag conj angle as_real fft_c2c fft_c2r assign share_data gradient shape numel is_empty add_n
-    square addmm multi_dot lerp logical_and logical_or logical_xor logical_not inverse det solve matrix_power qr
-    cholesky svd eigh eig""".split():
+    square addmm multi_dot lerp reduce_as logical_and logical_or logical_xor logical_not inverse det solve
+    matrix_power qr cholesky svd eigh eig""".split():
     ON_COMPLEX[_named(_name)] = None
 
 

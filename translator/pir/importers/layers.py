@@ -14,11 +14,7 @@ ignoring("hsigmoid_loss", "is_sparse")
 ignoring("auc")
 IMPORTERS["embedding_with_scaled_gradient"] = lambda op: op.build(pd.embedding)
 
-_WITH_BIAS = {
-    "depthwise_conv2d_bias": pd.depthwise_conv2d,
-    "depthwise_conv3d_bias": pd.conv3d,
-    "conv2d_transpose_bias": pd.conv2d_transpose,
-}
+_WITH_BIAS = {"depthwise_conv2d_bias": pd.depthwise_conv2d, "depthwise_conv3d_bias": pd.conv3d}
 
 
 @importer(*_WITH_BIAS)
