@@ -131,6 +131,10 @@ def test_only_ops_are_public_in_the_namespaces_of_ops(module):
     assert own <= set(taken.values()) and all(each.name.startswith(prefix) for each in taken.values())
 
 
+def test_every_op_has_a_docstring():
+    assert [name for name in dir(pd) if not getattr(pd, name).__doc__] == []
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target in re.findall(r"\]\((?!https?:)([^)#\s]+)[^)]*\)", BLOCK.sub("", text_of(page))):

@@ -43,7 +43,9 @@ No rule could give these their meaning, so a plug-in cannot help. The error name
 
 ## Ops of the IR
 
-`inspect.signature(pd.conv2d)` gives an op's arguments. `irtool.ir.pd` has {pd_count} ops, with Paddle 3's names if any:
+`help(pd.conv2d)` gives an op's meaning, and `inspect.signature(pd.conv2d)` its arguments.
+
+`irtool.ir.pd` has {pd_count} ops, with Paddle 3's names if any:
 
 {pd}
 

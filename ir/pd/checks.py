@@ -16,4 +16,5 @@ assert_: OpDef[..., None] = OpDef("pd.assert", _assert, Family.OPAQUE)
 
 @composite
 def is_empty(x: Value) -> Value:
+    """Whether `x` has no elements."""
     return prim.eq(prim.full(x.numel, shape=(), dtype=DType.i64), 0)

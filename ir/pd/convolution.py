@@ -29,6 +29,7 @@ def _convolution(name: str, axes: int) -> OpDef[..., Value]:
         groups: int = 1,
         data_format: str = "NCHW",
     ) -> Value:
+        """A correlation with a filter of the shape `[outputs, inputs / groups, *window]`, in either layout."""
         window, channels = _window(input, filter, axes + 2), channel_axis(data_format, axes + 2)
         x = prim.move_axis(input, channels, -1)
         extents = x.shape[1:-1]
@@ -67,6 +68,7 @@ def _transposed_convolution(name: str, axes: int) -> OpDef[..., Value]:
         dilations: Sequence[int] = (1,) * axes,
         data_format: str = "NCHW",
     ) -> Value:
+        """The adjoint of a convolution, with a filter of the shape `[inputs, outputs / groups, *window]`."""
         window, channels = _window(x, filter, axes + 2), channel_axis(data_format, axes + 2)
         x = prim.move_axis(x, channels, -1)
         extents = x.shape[1:-1]

@@ -21,6 +21,7 @@ def unique(
 
 @composite
 def unique_consecutive(x: Value, *, axis: Sequence[int] = (), dtype: DType = DType.i64) -> tuple[Value, Value, Value]:
+    """One element of each run of equal ones, the run that each element is in, and the lengths of the runs."""
     values, _, inverse, counts = _distinct(x, axis, dtype, "runs")
     return values, inverse, counts
 
@@ -40,6 +41,7 @@ def group_rows(x: Value, *, grouping: str) -> tuple[TensorType, ...]:
 
 @composite
 def bincount(x: Value, weights: Value | None, minlength: Int = 0) -> Value:
+    """How often each integer from 0 up occurs in `x`, or the sum of its weights."""
     largest = prim.size_of(prim.reduce_max(prim.pad(x, axis=0, before=1, after=0, value=-1), axes=(0,)))
     length = sizes.maximum(sizes.maximum(largest + 1, prim.size_of(minlength)), 0)
     if weights is None:

@@ -24,11 +24,13 @@ def _filled(shape: Shape, value: Value | Scalar, dtype: DType) -> Value:
 
 @composite
 def full(shape: Ints, value: Value | Scalar, *, dtype: DType = DType.f32) -> Value:
+    """A tensor with one value throughout."""
     return _filled(prim.sizes_of(shape), value, dtype)
 
 
 @composite
 def full_like(x: Value, value: Value | Scalar, *, dtype: DType | None = None) -> Value:
+    """A tensor of the shape of `x`, and by default of its dtype, with one value throughout."""
     return _filled(x.shape, value, dtype or x.dtype)
 
 
@@ -36,28 +38,33 @@ def full_like(x: Value, value: Value | Scalar, *, dtype: DType | None = None) ->
 def full_batch_size_like(
     input: Value, *, shape: Sequence[int], dtype: DType, value: Scalar, input_dim_idx: int = 0, output_dim_idx: int = 0
 ) -> Value:
+    """Like `full`, but one size is copied from an axis of `input`."""
     batch = input.shape[prim.axis_of(input_dim_idx, input.rank)]
     return _filled(prim.with_size(shape, prim.axis_of(output_dim_idx, len(shape)), batch), value, dtype)
 
 
 @composite
 def assign_value(*, shape: Sequence[int], dtype: DType, values: Sequence[Scalar]) -> Value:
+    """A constant, from its elements in row-major order."""
     return prim.constant(values, shape=shape, dtype=dtype)
 
 
 @composite
 def shape(input: Value) -> Value:
+    """The sizes of `input`, as a vector of int32."""
     return prim.constant(input.shape, shape=(input.rank,), dtype=DType.i32)
 
 
 @composite
 def numel(x: Value) -> Value:
+    """The number of elements, as a 0-D int64."""
     return prim.full(x.numel, shape=(), dtype=DType.i64)
 
 
 @rounded_once
 @composite
 def arange(start: Value, end: Value, step: Value) -> Value:
+    """The numbers from `start` in steps of `step`, up to but without `end`."""
     start, end, step = (prim.convert(prim.reshape(each, shape=()), start.dtype) for each in (start, end, step))
     if step.contents == (0,):
         raise IrtoolError("the step of a range is zero")
@@ -81,6 +88,7 @@ def linspace(start: Value, stop: Value, number: Int, *, dtype: DType = DType.f32
 
 @composite
 def eye(num_rows: Int, num_columns: Int = -1, *, dtype: DType = DType.f32) -> Value:
+    """A matrix with ones on its diagonal. It is square if `num_columns` is -1."""
     rows, columns = prim.size_of(num_rows), prim.size_of(num_columns)
     diagonal = prim.eq(positions(rows, 0, 2), positions(rows if columns == -1 else columns, 1, 2))
     return prim.convert(diagonal, dtype)
@@ -88,6 +96,7 @@ def eye(num_rows: Int, num_columns: Int = -1, *, dtype: DType = DType.f32) -> Va
 
 @composite
 def logspace(start: Value, stop: Value, num: Int, base: Value, *, dtype: DType = DType.f32) -> Value:
+    """`base` to the power of each number of a `linspace`."""
     start, stop, base = (prim.convert(prim.convert(each, dtype), DType.f64) for each in (start, stop, base))
     powers = prim.pow(prim.reshape(base, shape=()), linspace(start, stop, num, dtype=DType.f64))
     return prim.convert(powers, dtype)

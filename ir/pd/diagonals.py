@@ -18,21 +18,25 @@ def _diagonals(x: Value) -> Value:
 
 @composite
 def tril(x: Value, *, diagonal: int = 0) -> Value:
+    """The last two axes, with zeros above a diagonal. A positive `diagonal` is above the main one."""
     return prim.where(_diagonals(x) <= diagonal, x, 0)
 
 
 @composite
 def triu(x: Value, *, diagonal: int = 0) -> Value:
+    """The last two axes, with zeros below a diagonal. A positive `diagonal` is above the main one."""
     return prim.where(_diagonals(x) >= diagonal, x, 0)
 
 
 @composite
 def tril_indices(*, rows: int, cols: int, offset: int = 0, dtype: DType = DType.i64) -> Value:
+    """The rows and the columns of the elements that `tril` keeps, as two rows."""
     return _indices(tril(prim.full(True, shape=(rows, cols), dtype=DType.bool), diagonal=offset), dtype)
 
 
 @composite
 def triu_indices(*, row: int, col: int, offset: int = 0, dtype: DType = DType.i64) -> Value:
+    """The rows and the columns of the elements that `triu` keeps, as two rows."""
     return _indices(triu(prim.full(True, shape=(row, col), dtype=DType.bool), diagonal=offset), dtype)
 
 
@@ -53,6 +57,7 @@ def _length(rows: Size, columns: Size, offset: int) -> Size:
 
 @composite
 def diagonal(x: Value, *, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
+    """The diagonal of the matrices that two axes span. It becomes the last axis."""
     x = prim.transpose(x, perm=_matrices_last(x.rank, axis1, axis2))
     *batch, rows, columns = x.shape
     places = positions(_length(rows, columns, offset), 0, 1) * (columns + 1) + max(offset, 0) - min(offset, 0) * columns
@@ -69,6 +74,7 @@ def trace(x: Value, *, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value
 
 @composite
 def fill_diagonal_tensor(x: Value, y: Value, *, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Value:
+    """`x`, with `y` on a diagonal of the matrices that two axes span."""
     perm = _matrices_last(x.rank, dim1, dim2)
     x = prim.transpose(x, perm=perm)
     *batch, rows, columns = x.shape
@@ -96,6 +102,7 @@ def fill_diagonal(x: Value, *, value: float = 0.0, offset: int = 0, wrap: bool =
 
 @composite
 def diag_embed(input: Value, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Value:
+    """Matrices of zeros in the axes `dim1` and `dim2`, with the last axis of `input` on a diagonal."""
     perm = _matrices_last(input.rank + 1, dim1, dim2)
     return prim.transpose(_on_diagonal(input, offset, 0), perm=axes.inverse(perm))
 

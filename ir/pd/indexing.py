@@ -56,6 +56,7 @@ def strided_slice(
 
 @composite
 def gather(x: Value, index: Value, axis: Int = 0) -> Value:
+    """The slices of `x` along an axis, at a vector of indices or at a single one."""
     if index.rank > 1:
         index = prim.reshape(index, shape=index.shape[:1])
     return prim.take(x, index, axis=prim.axis_of(axis, x.rank))
@@ -63,6 +64,7 @@ def gather(x: Value, index: Value, axis: Int = 0) -> Value:
 
 @composite
 def index_select(x: Value, index: Value, *, axis: int = 0) -> Value:
+    """The slices of `x` along an axis, at the flattened `index`."""
     return gather(x, prim.reshape(index, shape=(index.numel,)), axis)
 
 
@@ -79,23 +81,27 @@ def embedding(x: Value, weight: Value, *, padding_idx: int = -1) -> Value:
 
 @composite
 def gather_nd(x: Value, index: Value) -> Value:
+    """For each row of `index`, the part of `x` that has those leading coordinates."""
     parts = coordinates(x, index)
     return prim.take(flattened(x, len(parts)), places_at(x, parts, index.shape[:-1]), axis=0, checked=False)
 
 
 @composite
 def take_along_axis(arr: Value, indices: Value, *, axis: int) -> Value:
+    """For each element of `indices`, that of `arr` in the same place, but with the index along `axis`."""
     return prim.take(flattened(arr), places_along(arr, indices, prim.axis_of(axis, arr.rank)), axis=0, checked=False)
 
 
 @composite
 def index_sample(x: Value, index: Value) -> Value:
+    """From each row of `x`, the elements that the same row of `index` names."""
     check_rank(x, 2)
     return take_along_axis(x, index, axis=1)
 
 
 @composite
 def one_hot(x: Value, num_classes: Int) -> Value:
+    """A new last axis of float32, which is 1 at each element of `x` and 0 elsewhere."""
     classes = prim.size_of(num_classes)
     prim.require_at_least(classes, 1, f"cannot encode {classes} classes")
     labels = prim.reshape(checked(x, classes), shape=(*x.shape, 1))
@@ -104,6 +110,7 @@ def one_hot(x: Value, num_classes: Int) -> Value:
 
 @composite
 def shard_index(input: Value, *, index_num: int, nshards: int, shard_id: int, ignore_value: int = -1) -> Value:
+    """Each index within its shard if that is the shard `shard_id`, and `ignore_value` if not."""
     if not 0 <= shard_id < nshards:
         raise IrtoolError(f"there is no shard {shard_id} among {nshards}")
     index, size = prim.convert(checked(input, index_num), input.dtype), -(-index_num // nshards)
@@ -136,6 +143,7 @@ def crop(x: Value, shape: Ints, offsets: Ints = ()) -> Value:
 
 @composite
 def repeat_interleave_with_tensor_index(x: Value, repeats: Value, *, axis: int = 0) -> Value:
+    """Each slice along an axis, as many times over as its element of `repeats` says."""
     axis = prim.axis_of(axis, x.rank)
     sources = repeated_positions(prim.reshape(repeats, shape=(x.shape[axis],)))
     return prim.take(x, sources, axis=axis, checked=False)
@@ -143,16 +151,19 @@ def repeat_interleave_with_tensor_index(x: Value, repeats: Value, *, axis: int =
 
 @opaque
 def repeated_positions(repeats: Value) -> TensorType:
+    """Each position of `repeats`, as many times over as the element there says."""
     return TensorType(DType.i64, (fresh_size(),))
 
 
 @opaque
 def nonzero(condition: Value) -> TensorType:
+    """A row of coordinates for each element that is not zero, in row-major order."""
     return TensorType(DType.i64, (fresh_size(), condition.rank))
 
 
 @composite
 def masked_select(x: Value, mask: Value) -> Value:
+    """The elements of `x` where `mask` holds, as a vector."""
     shape = prim.broadcast_shapes([x.shape, mask.shape])
     x, mask = (prim.reshape(prim.broadcast(each, shape=shape), shape=(product(shape),)) for each in (x, mask))
     found = nonzero(mask)

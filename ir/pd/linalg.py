@@ -33,6 +33,7 @@ def _as_rows(x: Value, transposed: bool) -> Value:
 
 @composite
 def dot(x: Value, y: Value) -> Value:
+    """The inner product of two vectors, or of each pair of rows of two matrices."""
     if x.rank != y.rank or x.rank not in (1, 2):
         raise IrtoolError(f"cannot take the dot product of {x.type} and {y.type}")
     return prim.reshape(prim.reduce_sum(x * y, axes=(x.rank - 1,)), shape=x.shape[:-1])
@@ -40,11 +41,13 @@ def dot(x: Value, y: Value) -> Value:
 
 @composite
 def multi_dot(x: Sequence[Value]) -> Value:
+    """The product of several matrices, from left to right."""
     return functools.reduce(matmul, x)
 
 
 @composite
 def addmm(input: Value, x: Value, y: Value, *, beta: float = 1.0, alpha: float = 1.0) -> Value:
+    """`alpha * matmul(x, y) + beta * input`."""
     return matmul(x, y) * alpha + input * beta
 
 
@@ -58,6 +61,7 @@ def bilinear(x: Value, y: Value, weight: Value, bias: Value | None) -> Value:
 
 @composite
 def kron(x: Value, y: Value) -> Value:
+    """The Kronecker product: a block `element * y` for each element of `x`."""
     rank = max(x.rank, y.rank)
     outer, inner = ((1,) * (rank - each.rank) + each.shape for each in (x, y))
     x = prim.reshape(x, shape=[each for size in outer for each in (size, 1)])

@@ -20,6 +20,7 @@ def _reduced(loss: Value, reduction: str) -> Value:
 
 @composite
 def identity_loss(x: Value, *, reduction: int = 1) -> Value:
+    """The sum of `x`, its mean or `x` itself, for a `reduction` of 0, 1 or 2."""
     return _reduced(x, {0: "sum", 1: "mean", 2: "none"}.get(reduction, str(reduction)))
 
 
@@ -49,17 +50,20 @@ def per_counted_label(loss: Value, label: Value, ignore_index: int) -> Value:
 
 @composite
 def bce_loss(input: Value, label: Value) -> Value:
+    """The binary cross entropy of probabilities. A logarithm counts as no less than -100."""
     yes, no = (prim.maximum(prim.log(p), _LOWEST_LOG) for p in (input, 1.0 - input))
     return (label - 1.0) * no - label * yes
 
 
 @composite
 def log_loss(input: Value, label: Value, *, epsilon: float) -> Value:
+    """The binary cross entropy of probabilities, with `epsilon` added inside each logarithm."""
     return (label - 1.0) * prim.log(1.0 - input + epsilon) - label * prim.log(input + epsilon)
 
 
 @composite
 def kldiv_loss(x: Value, label: Value, *, reduction: str = "mean", log_target: bool = False) -> Value:
+    """`label * (log(label) - x)`, reduced. With `log_target`, the label is given as a logarithm too."""
     if log_target:
         loss = prim.exp(label) * (label - x)
     else:
@@ -89,6 +93,7 @@ def nll_loss(
 
 @composite
 def hinge_loss(logits: Value, labels: Value) -> Value:
+    """How far a logit is from being 1 or more on the side of its label, which is 0 or 1."""
     return prim.maximum(1.0 - logits * (labels * 2.0 - 1.0), 0)
 
 
@@ -102,6 +107,7 @@ def modified_huber_loss(x: Value, y: Value) -> tuple[Value, Value]:
 
 @composite
 def rank_loss(label: Value, left: Value, right: Value) -> Value:
+    """RankNet's loss, where `label` is the probability that `left` ranks above `right`."""
     return -logsigmoid(right - left) - label * (left - right)
 
 
@@ -117,6 +123,7 @@ def bpr_loss(x: Value, label: Value) -> Value:
 
 @composite
 def label_smooth(label: Value, prior_dist: Value | None, *, epsilon: float = 0.0) -> Value:
+    """The label, mixed with a share `epsilon` of the prior distribution, which by default is uniform."""
     if prior_dist is None:
         return label * (1 - epsilon) + prim.full(epsilon, shape=(), dtype=label.dtype) / label.shape[-1]
     return label * (1 - epsilon) + prim.along(prior_dist, 0, 1) * epsilon

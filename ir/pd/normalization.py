@@ -84,6 +84,7 @@ def batch_statistics(x: Value, axis: int) -> tuple[Value, Value, Value]:
 def layer_norm(
     x: Value, scale: Value | None, bias: Value | None, *, epsilon: float = 1e-5, begin_norm_axis: int = 1
 ) -> Value:
+    """Standardise over the axes from `begin_norm_axis` on, then scale and shift each element."""
     first = prim.axis_of(begin_norm_axis, x.rank)
     y = _standardised(x, range(first, x.rank), epsilon)
     if scale is not None:
@@ -97,6 +98,7 @@ def layer_norm(
 def group_norm(
     x: Value, scale: Value | None, bias: Value | None, *, epsilon: float = 1e-5, groups: int, data_format: str = "NCHW"
 ) -> Value:
+    """Standardise each group of channels of each sample, then scale and shift each channel."""
     axis = channel_axis(data_format, x.rank)
     if groups < 1:
         raise IrtoolError(f"cannot normalise in {groups} groups")
@@ -107,6 +109,7 @@ def group_norm(
 
 @composite
 def instance_norm(x: Value, scale: Value | None, bias: Value | None, *, epsilon: float = 1e-5) -> Value:
+    """Standardise each channel of each sample, then scale and shift it."""
     return _per_channel(_standardised(x, range(2, x.rank), epsilon), scale, bias, channel_axis("NCHW", x.rank), x)
 
 
@@ -118,6 +121,7 @@ def norm(x: Value, *, axis: int, epsilon: float = 1e-10) -> Value:
 
 @composite
 def affine_channel(x: Value, scale: Value, bias: Value, *, data_layout: str = "NCHW") -> Value:
+    """Scale and shift each channel."""
     return _per_channel(widened(x), scale, bias, channel_axis(data_layout, x.rank), x)
 
 

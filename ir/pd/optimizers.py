@@ -23,11 +23,13 @@ def _squared_length(x: Value) -> Value:
 
 @composite
 def squared_l2_norm(x: Value) -> Value:
+    """The sum of the squares of all elements, in the shape `[1]`."""
     return prim.reshape(prim.convert(_squared_length(widened(x)), x.dtype), shape=(1,))
 
 
 @composite
 def clip_by_norm(x: Value, *, max_norm: float) -> Value:
+    """`x`, scaled down if need be so that its Euclidean length is at most `max_norm`."""
     length = prim.sqrt(_squared_length(widened(x)))
     return x * prim.convert(prim.where(length <= max_norm, 1, max_norm / length), x.dtype)
 
@@ -35,6 +37,7 @@ def clip_by_norm(x: Value, *, max_norm: float) -> Value:
 @stepping_in_float32
 @composite
 def sgd(param: Value, learning_rate: Value, grad: Value) -> Value:
+    """The parameter after a step against the gradient."""
     return param - _number(learning_rate, param) * grad
 
 
@@ -44,6 +47,7 @@ def momentum(
     param: Value, grad: Value, velocity: Value, learning_rate: Value, *, mu: float, use_nesterov: bool = False,
     regularization_method: str = "", regularization_coeff: float = 0.0,
 ) -> tuple[Value, Value]:  # fmt: skip
+    """The parameter and its velocity after a step. A `regularization_method` adds an L2 decay to the gradient."""
     check_choice("regularization_method", regularization_method, "", "l2_decay")
     grad = grad + param * regularization_coeff if regularization_method else grad
     velocity = velocity * mu + grad
@@ -91,6 +95,7 @@ def adamw(
     beta1: Value | float = 0.9, beta2: Value | float = 0.999, epsilon: Value | float = 1e-8,
     *, lr_ratio: float = 1.0, coeff: float = 0.01, with_decay: bool = False,
 ) -> tuple[Value, ...]:  # fmt: skip
+    """`adam`, after the parameter has decayed by `coeff` times the learning rate."""
     rate = _number(learning_rate, param) * lr_ratio
     param = param - rate * coeff * param if with_decay else param
     return adam(param, grad, rate, moment1, moment2, beta1_pow, beta2_pow, beta1, beta2, epsilon)
@@ -102,6 +107,7 @@ def lamb(
     param: Value, grad: Value, learning_rate: Value, moment1: Value, moment2: Value, beta1_pow: Value, beta2_pow: Value,
     *, weight_decay: float, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-6, always_adapt: bool = False,
 ) -> tuple[Value, ...]:  # fmt: skip
+    """Like `adam` with weight decay, but the step is scaled by the ratio of the parameter's length to its own."""
     moment1, moment2 = _moments(grad, moment1, moment2, _number(beta1, param), _number(beta2, param))
     mean, square = moment1 / (1.0 - _number(beta1_pow, param)), moment2 / (1.0 - _number(beta2_pow, param))
     step, rate = mean / (prim.sqrt(square) + epsilon) + param * weight_decay, _number(learning_rate, param)
@@ -116,6 +122,7 @@ def lamb(
 def adagrad(
     param: Value, grad: Value, moment: Value, learning_rate: Value, *, epsilon: float = 1e-6
 ) -> tuple[Value, Value]:
+    """The parameter and the sum of its squared gradients, after a step that is divided by the root of that sum."""
     moment = moment + grad * grad
     return param - _number(learning_rate, param) * grad / (prim.sqrt(moment) + epsilon), moment
 
@@ -198,6 +205,7 @@ def adadelta(
     param: Value, grad: Value, avg_squared_grad: Value, avg_squared_update: Value, learning_rate: Value | None = None,
     *, rho: float = 0.95, epsilon: float = 1e-6,
 ) -> tuple[Value, ...]:  # fmt: skip
+    """The parameter after a step, and the new averages of the squared gradients and of the squared steps."""
     avg_squared_grad = avg_squared_grad * rho + grad * grad * (1 - rho)
     step = prim.sqrt((avg_squared_update + epsilon) / (avg_squared_grad + epsilon)) * grad
     param = param - step if learning_rate is None else sgd(param, learning_rate, step)

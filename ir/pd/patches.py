@@ -85,6 +85,7 @@ def frame(x: Value, *, frame_length: int, hop_length: int, axis: int = -1) -> Va
 
 @composite
 def overlap_add(x: Value, *, hop_length: int, axis: int = -1) -> Value:
+    """Lay frames `hop_length` apart, and add them where they overlap."""
     _check_signal_axis(axis)
     x, first = (x, x.rank - 2) if axis else (prim.move_axis(x, 0, 1), 0)
     length, frames = x.shape[first : first + 2]

@@ -31,6 +31,10 @@ def _pooling(name: str, axes: int) -> OpDef[..., Value]:
         adaptive: bool = False,
         padding_algorithm: str = "EXPLICIT",
     ) -> Value:
+        """The maximum or the mean of each window. With `exclusive`, a mean does not count the padding.
+
+        With `adaptive`, `kernel_size` is the size of the output.
+        """
         check_rank(x, axes + 2)
         check_choice("pooling_type", pooling_type, "max", "avg")
         channels, average = channel_axis(data_format, x.rank), pooling_type == "avg"

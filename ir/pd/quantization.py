@@ -67,6 +67,7 @@ def _moving_average(x: Value, accum: Value | None, state: Value | None, rate: fl
 
 def _by_abs_max(name: str, quantize: _Quantizer) -> OpDef[..., tuple[Value, Value]]:
     def body(x: Value, *, bit_length: int = 8, round_type: int = 1) -> tuple[Value, Value]:
+        """The levels of `x`, or their real values if the op dequantises too; and the scale, its largest size."""
         scale = _abs_max(x)
         return quantize(x, _first(scale), bit_length, round_type), scale
 
@@ -75,6 +76,7 @@ def _by_abs_max(name: str, quantize: _Quantizer) -> OpDef[..., tuple[Value, Valu
 
 def _by_channel(name: str, quantize: _Quantizer) -> OpDef[..., tuple[Value, Value]]:
     def body(x: Value, *, bit_length: int = 8, round_type: int = 1, quant_axis: int = 0) -> tuple[Value, Value]:
+        """Like `fake_quantize_abs_max` and its dequantising twin, with a scale for each slice along `quant_axis`."""
         scale = _abs_max(x, quant_axis)
         return quantize(x, _per_channel(scale, x, quant_axis), bit_length, round_type), scale
 
@@ -93,6 +95,7 @@ def _by_moving_average(name: str, quantize: _Quantizer) -> OpDef[..., tuple[Valu
         is_test: bool = False,
         round_type: int = 1,
     ) -> tuple[Value, ...]:
+        """Quantise by `in_scale` if `is_test`. If not, by a moving average, which follows with its state and sum."""
         tracked = () if is_test else _moving_average(x, in_accum, in_state, moving_rate)
         return quantize(x, _first(tracked[0] if tracked else in_scale), bit_length, round_type), *tracked
 
@@ -186,6 +189,7 @@ def dequantize_linear(
     bit_length: int = 8,
     only_observer: bool = False,
 ) -> Value:
+    """The real values of levels, where the top level stands for `scale`."""
     if only_observer:
         return x
     scale = _first(scale) if quant_axis < 0 else _per_channel(scale, x, quant_axis)
@@ -194,11 +198,13 @@ def dequantize_linear(
 
 @composite
 def fake_dequantize_max_abs(x: Value, scale: Value, *, max_range: float) -> Value:
+    """The real values of levels that are held as floats: `x * scale / max_range`."""
     return x * _first(scale) / max_range
 
 
 @composite
 def dequantize_abs_max(x: Value, scale: Value, *, max_range: float) -> Value:
+    """The real values of integer levels: `x * scale / max_range`."""
     return fake_dequantize_max_abs(prim.convert(x, DType.f32), scale, max_range=max_range)
 
 

@@ -15,6 +15,7 @@ from .reshaping import stack, unstack
 
 @composite
 def lod_rank_table(offsets: Value) -> Value:
+    """Two rows: the indices of the sequences from the longest down, and their lengths."""
     parts = Segments(offsets, 0)
     order = prim.sort_order(parts.lengths, axis=0, count=parts.count, descending=True)
     return stack([order, prim.take(parts.lengths, order, axis=0)])
@@ -22,6 +23,7 @@ def lod_rank_table(offsets: Value) -> Value:
 
 @composite
 def max_sequence_len(table: Value) -> Value:
+    """The length of the longest sequence in a rank table."""
     return prim.maximum(prim.reduce_max(unstack(table, num=2)[1], axes=(0,)), 0)
 
 

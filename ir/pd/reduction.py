@@ -56,21 +56,25 @@ def reduce_as(x: Value, target: Value) -> Value:
 
 @composite
 def mean(x: Value, axis: Ints = (), *, keepdim: bool = False) -> Value:
+    """The mean over some axes, or over all if none is named."""
     return _reduce(x, axis, keepdim, _mean)
 
 
 @composite
 def prod(x: Value, axis: Ints = (), *, keepdim: bool = False) -> Value:
+    """The product over some axes, or over all if none is named."""
     return _reduce(x, axis, keepdim, lambda x, axes: prim.reduce_prod(x, axes=axes))
 
 
 @composite
 def max(x: Value, axis: Ints = (), *, keepdim: bool = False) -> Value:
+    """The largest element over some axes, or over all if none is named."""
     return _reduce(x, axis, keepdim, lambda x, axes: prim.reduce_max(x, axes=axes))
 
 
 @composite
 def min(x: Value, axis: Ints = (), *, keepdim: bool = False) -> Value:
+    """The smallest element over some axes, or over all if none is named."""
     return _reduce(x, axis, keepdim, lambda x, axes: prim.reduce_min(x, axes=axes))
 
 
@@ -82,21 +86,26 @@ def amax(x: Value, axis: Ints = (), *, keepdim: bool = False) -> Value:
 
 @composite
 def amin(x: Value, axis: Ints = (), *, keepdim: bool = False) -> Value:
+    """Like `min`, but equal minima share the gradient."""
     return min(x, axis, keepdim=keepdim)
 
 
 @composite
 def any(x: Value, *, axis: Ints = (), keepdim: bool = False) -> Value:
+    """Whether any element is not zero, over some axes, or over all if none is named."""
     return max(prim.cast(prim.convert(x, DType.bool), dtype=DType.i32), axis, keepdim=keepdim) > 0
 
 
 @composite
 def all(x: Value, *, axis: Ints = (), keepdim: bool = False) -> Value:
+    """Whether no element is zero, over some axes, or over all if none is named."""
     return min(prim.cast(prim.convert(x, DType.bool), dtype=DType.i32), axis, keepdim=keepdim) > 0
 
 
 @composite
 def logsumexp(x: Value, *, axis: Ints = (), keepdim: bool = False) -> Value:
+    """`log(sum(exp(x)))`, which does not overflow."""
+
     def reduce(x: Value, axes: Axes) -> Value:
         largest = prim.reduce_max(x, axes=axes)
         return prim.log(prim.reduce_sum(prim.exp(x - largest), axes=axes)) + largest
@@ -106,11 +115,13 @@ def logsumexp(x: Value, *, axis: Ints = (), keepdim: bool = False) -> Value:
 
 @composite
 def frobenius_norm(x: Value, axis: Ints = (), *, keepdim: bool = False) -> Value:
+    """The root of the sum of the squares."""
     return prim.sqrt(sum(x * x, axis, keepdim=keepdim))
 
 
 @composite
 def p_norm(x: Value, *, porder: float = 2.0, axis: int = -1, keepdim: bool = False, asvector: bool = False) -> Value:
+    """The norm of order `porder` along an axis, or with `asvector` of all elements. Order 0 counts the nonzeros."""
     axes = () if asvector else (axis,)
     if math.isinf(porder):
         return (max if porder > 0 else min)(prim.abs(x), axes, keepdim=keepdim)
@@ -129,6 +140,7 @@ def argmax(x: Value, axis: Int, *, keepdims: bool = False, flatten: bool = False
 
 @composite
 def argmin(x: Value, axis: Int, *, keepdims: bool = False, flatten: bool = False, dtype: DType = DType.i64) -> Value:
+    """The place of the smallest element. The first of equal minima wins."""
     return _arg_extreme(x, axis, keepdims, flatten, dtype, largest=False)
 
 
@@ -148,6 +160,7 @@ def _arg_extreme(x: Value, axis: Int, keepdims: bool, flatten: bool, dtype: DTyp
 
 @composite
 def cumsum(x: Value, axis: Int = -1, *, flatten: bool = False, exclusive: bool = False, reverse: bool = False) -> Value:
+    """The running sum. With `exclusive` it leaves out each element's own term."""
     if flatten or x.rank == 0:
         flat = cumsum(prim.reshape(x, shape=(x.numel,)), 0, exclusive=exclusive, reverse=reverse)
         return flat if flatten else prim.reshape(flat, shape=())
@@ -156,6 +169,7 @@ def cumsum(x: Value, axis: Int = -1, *, flatten: bool = False, exclusive: bool =
 
 @composite
 def cumprod(x: Value, *, dim: int, exclusive: bool = False, reverse: bool = False) -> Value:
+    """The running product. With `exclusive` it leaves out each element's own factor."""
     return _scan(prim.cumprod, 1, x, prim.axis_of(dim, x.rank), exclusive, reverse) if x.rank else x
 
 
@@ -173,6 +187,7 @@ def _scan(scan: Callable[..., Value], identity: int, x: Value, axis: int, exclus
 def logcumsumexp(
     x: Value, *, axis: int = -1, flatten: bool = False, exclusive: bool = False, reverse: bool = False
 ) -> TensorType:
+    """`log(cumsum(exp(x)))`, which does not overflow."""
     prim.check_dtype("logcumsumexp", x.dtype, FLOATS)
     prim.axis_of(axis, x.rank)
     return TensorType(x.dtype, (x.numel,)) if flatten else x.type
@@ -180,11 +195,13 @@ def logcumsumexp(
 
 @composite
 def dist(x: Value, y: Value, *, p: float = 2.0) -> Value:
+    """The norm of order `p` of all of `x - y`."""
     return p_norm(x - y, porder=p, asvector=True)
 
 
 @composite
 def l1_norm(x: Value) -> Value:
+    """The sum of the absolute values of all elements."""
     return sum(prim.abs(x))
 
 
@@ -192,6 +209,7 @@ def l1_norm(x: Value) -> Value:
 def allclose(
     x: Value, y: Value, rtol: Value | float = 1e-5, atol: Value | float = 1e-8, *, equal_nan: bool = False
 ) -> Value:
+    """Whether `isclose` holds everywhere."""
     return all(isclose(x, y, rtol, atol, equal_nan=equal_nan))
 
 

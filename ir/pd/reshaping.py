@@ -46,6 +46,7 @@ def reshape(x: Value, shape: Ints) -> Value:
 
 @composite
 def flatten(x: Value, *, start_axis: int = 1, stop_axis: int = 1) -> Value:
+    """Merge the axes from `start_axis` to `stop_axis`, both included."""
     start, stop = prim.axis_of(start_axis, x.rank), prim.axis_of(stop_axis, x.rank) + 1
     if start >= stop:
         raise IrtoolError(f"cannot flatten from axis {start_axis} to axis {stop_axis}")
@@ -74,6 +75,7 @@ def squeeze(x: Value, axis: Ints = ()) -> Value:
 
 @composite
 def unsqueeze(x: Value, axis: Ints) -> Value:
+    """Insert axes of size 1, one after the other."""
     shape = list(x.shape)
     for each in prim.sizes_of(axis):
         shape.insert(prim.axis_of(each, len(shape) + 1), 1)
@@ -82,11 +84,13 @@ def unsqueeze(x: Value, axis: Ints) -> Value:
 
 @composite
 def transpose(x: Value, *, perm: Sequence[int]) -> Value:
+    """Axis `i` of the result is axis `perm[i]` of `x`."""
     return prim.transpose(x, perm=prim.axes_of(perm, x.rank))
 
 
 @composite
 def concat(x: Sequence[Value], axis: Int = 0) -> Value:
+    """Join tensors along an axis that they have."""
     if not x:
         raise IrtoolError("there is nothing to concatenate")
     return prim.concat(x, axis=prim.axis_of(axis, x[0].rank))
@@ -94,6 +98,7 @@ def concat(x: Sequence[Value], axis: Int = 0) -> Value:
 
 @composite
 def stack(x: Sequence[Value], *, axis: int = 0) -> Value:
+    """Join tensors along a new axis."""
     return concat([unsqueeze(each, (axis,)) for each in x], axis)
 
 
@@ -116,11 +121,13 @@ def split(x: Value, sections: Ints, axis: Int = 0) -> tuple[Value, ...]:
 
 @composite
 def split_with_num(x: Value, axis: Int = 0, *, num: int) -> tuple[Value, ...]:
+    """Cut an axis into `num` equal parts."""
     return split(x, [x.shape[prim.axis_of(axis, x.rank)] // num] * unrolled(num, "parts"), axis)
 
 
 @composite
 def unstack(x: Value, *, axis: int = 0, num: int) -> tuple[Value, ...]:
+    """The `num` slices along an axis, without that axis."""
     return tuple(squeeze(part, (axis,)) for part in split(x, [1] * unrolled(num, "parts"), axis))
 
 
@@ -139,11 +146,13 @@ def expand(x: Value, shape: Ints) -> Value:
 
 @composite
 def expand_as(x: Value, y: Value) -> Value:
+    """`x`, broadcast to the shape of `y`."""
     return prim.broadcast(stretched(x, y.shape), shape=y.shape)
 
 
 @composite
 def tile(x: Value, repeat_times: Ints) -> Value:
+    """Copies of all of `x`, as many along each axis as `repeat_times` says. The last axes are aligned."""
     times = prim.sizes_of(repeat_times)
     for count in times:
         prim.require_at_least(count, 0, f"cannot repeat a tensor {count} times")
@@ -156,23 +165,27 @@ def tile(x: Value, repeat_times: Ints) -> Value:
 
 @composite
 def repeat_interleave(x: Value, *, repeats: int, axis: int = 0) -> Value:
+    """Each slice along an axis, `repeats` times over."""
     return repeated(x, prim.axis_of(axis, x.rank), repeats)
 
 
 @composite
 def broadcast_tensors(input: Sequence[Value]) -> tuple[Value, ...]:
+    """Each tensor in the shape that they all broadcast to."""
     shape = prim.broadcast_shapes([each.shape for each in input])
     return tuple(prim.broadcast(each, shape=shape) for each in input)
 
 
 @composite
 def meshgrid(inputs: Sequence[Value]) -> tuple[Value, ...]:
+    """Vector `i` along axis `i`, in a shape that has an axis for each vector."""
     shape = [each.numel for each in inputs]
     return tuple(prim.broadcast(prim.along(x, axis, len(shape)), shape=shape) for axis, x in enumerate(inputs))
 
 
 @composite
 def flip(x: Value, *, axis: Sequence[int]) -> Value:
+    """Reverse the order along some axes."""
     for each in sorted(set(prim.axes_of(axis, x.rank)))[: x.rank]:
         x = prim.slice(x, axis=each, start=x.shape[each] - 1, size=x.shape[each], step=-1)
     return x
@@ -242,6 +255,7 @@ def _pad_axis(x: Value, axis: int, before: Size, after: Size, mode: str, value: 
 
 @composite
 def pixel_shuffle(x: Value, *, upscale_factor: int = 1, data_format: str = "NCHW") -> Value:
+    """Turn each run of `upscale_factor ** 2` channels into a square of pixels."""
     check_rank(x, 4)
     axis, factor = channel_axis(data_format, 4), upscale_factor
     x = prim.move_axis(x, axis, -1)
@@ -253,6 +267,7 @@ def pixel_shuffle(x: Value, *, upscale_factor: int = 1, data_format: str = "NCHW
 
 @composite
 def pixel_unshuffle(x: Value, *, downscale_factor: int = 1, data_format: str = "NCHW") -> Value:
+    """Turn each square of pixels into a run of channels. It undoes `pixel_shuffle`."""
     check_rank(x, 4)
     axis, factor = channel_axis(data_format, 4), downscale_factor
     x = prim.move_axis(x, axis, -1)
@@ -277,6 +292,7 @@ def temporal_shift(x: Value, *, seg_num: int, shift_ratio: float = 0.25, data_fo
 
 @composite
 def channel_shuffle(x: Value, *, groups: int, data_format: str = "NCHW") -> Value:
+    """Take a channel from each group in turn."""
     axis = channel_axis(data_format, x.rank)
     x = prim.move_axis(x, axis, -1)
     grouped = prim.reshape(x, shape=(*x.shape[:-1], groups, x.shape[-1] // groups))

@@ -86,6 +86,8 @@ def gru(
     is_reverse: bool = False,
     origin_mode: bool = False,
 ) -> Value:
+    """Run `gru_unit` along each sequence, and give the hidden state at every row."""
+
     def step(hidden: Value, given: Value) -> list[Value]:
         return [
             gru_unit(

@@ -57,6 +57,7 @@ def sequence_pool(x: Value, offsets: Value, *, pooltype: str = "AVERAGE", pad_va
 
 @composite
 def sequence_softmax(x: Value, offsets: Value) -> Value:
+    """A softmax over the rows of each sequence."""
     parts = Segments(offsets, x.shape[0])
     padded = parts.padded(per_row(x), -math.inf)
     powers = prim.exp(padded - prim.reduce_max(padded, axes=(0,)))
@@ -99,6 +100,7 @@ def row_conv(x: Value, filter: Value, offsets: Value | None = None) -> Value:
 
 @composite
 def sequence_enumerate(x: Value, offsets: Value, *, win_size: int, pad_value: int = 0) -> Value:
+    """For each row, the `win_size` ids from it on, with `pad_value` past the end of its sequence."""
     return Segments(offsets, x.shape[0]).windows(per_row(x), 0, win_size, pad_value)
 
 
@@ -117,6 +119,7 @@ def sequence_expand(x: Value, x_offsets: Value, y: Value, y_offsets: Value) -> t
 
 @composite
 def sequence_slice(x: Value, offsets: Value, offset: Value, length: Value) -> tuple[Value, Value]:
+    """From each sequence, `length` rows from `offset` on; and the new offsets."""
     parts, offset, length = Segments(offsets, x.shape[0]), flat(offset), flat(length)
     assert_((offset >= 0) & (length >= 0) & (offset + length <= parts.lengths), message="a slice leaves its sequence")
     return runs_of(x, parts.starts + offset, length)
@@ -138,12 +141,14 @@ def sequence_concat(x: Sequence[Value], offsets: Sequence[Value]) -> tuple[Value
 
 @composite
 def sequence_reverse(x: Value, offsets: Value) -> Value:
+    """The rows of each sequence in the opposite order."""
     parts = Segments(offsets, x.shape[0])
     return prim.take(x, parts.spread(parts.starts) + parts.steps(reverse=True), axis=0)
 
 
 @composite
 def sequence_reshape(x: Value, offsets: Value, *, new_dim: int) -> tuple[Value, Value]:
+    """The same elements in rows of `new_dim`, and the new offsets."""
     check_rank(x, 2)
     if new_dim < 1:
         raise IrtoolError(f"new_dim must be positive, not {new_dim}")
@@ -166,6 +171,7 @@ def sequence_pad(x: Value, offsets: Value, pad_value: Value, *, padded_length: i
 
 @composite
 def sequence_unpad(x: Value, length: Value) -> tuple[Value, Value]:
+    """The first `length` steps of each padded sequence, one after the other, and their offsets."""
     if x.rank < 2:
         raise IrtoolError(f"{x.type} is not a padded batch")
     prim.require_equal(length.numel, x.shape[0], f"the lengths {length.type} do not fit {x.type}")
@@ -176,6 +182,7 @@ def sequence_unpad(x: Value, length: Value) -> tuple[Value, Value]:
 
 @composite
 def sequence_erase(x: Value, offsets: Value, *, tokens: Sequence[int]) -> tuple[Value, Value]:
+    """The ids that are not among `tokens`, and the new offsets."""
     ids, all_kept = per_row(x), prim.full(True, shape=x.shape[:1], dtype=DType.bool)
     is_kept = functools.reduce(operator.and_, (prim.ne(ids, token) for token in tokens), all_kept)
     return column(masked_select(ids, is_kept)), Segments(offsets, x.shape[0]).kept(is_kept)

@@ -26,12 +26,14 @@ def check_square(x: Value) -> None:
 
 @opaque
 def inverse(x: Value) -> TensorType:
+    """The inverse of each matrix."""
     check_square(x)
     return x.type
 
 
 @opaque
 def det(x: Value) -> TensorType:
+    """The determinant of each matrix."""
     check_square(x)
     return TensorType(x.dtype, x.shape[:-2])
 
@@ -45,6 +47,7 @@ def slogdet(x: Value) -> TensorType:
 
 @opaque
 def cholesky(x: Value, *, upper: bool = False) -> TensorType:
+    """The lower triangle `L` with `x = L @ L.T`, or with `upper` its transpose."""
     check_square(x)
     return x.type
 
@@ -81,6 +84,7 @@ def holds_vectors(x: Any, y: Any) -> bool:
 def triangular_solve(
     x: Value, y: Value, *, upper: bool = True, transpose: bool = False, unitriangular: bool = False
 ) -> Value:
+    """Solve with one triangle of `x`, or with its transpose. `unitriangular` takes the diagonal to be ones."""
     check_square(x)
     x = (triu if upper else tril)(x)
     if unitriangular:
@@ -91,6 +95,7 @@ def triangular_solve(
 
 @composite
 def matrix_power(x: Value, *, n: int) -> Value:
+    """The product of `n` copies of each matrix, or of its inverse if `n` is negative."""
     check_square(x)
     if n < 0:
         return matrix_power(inverse(x), n=-n)

@@ -41,6 +41,7 @@ def topk(x: Value, k: Int = 1, *, axis: int = -1, largest: bool = True, sorted: 
 
 @composite
 def argsort(x: Value, *, axis: int = -1, descending: bool = False, stable: bool = False) -> tuple[Value, Value]:
+    """The sorted values and their indices. Unless it is `stable`, equal elements stand as Paddle's sort leaves them."""
     if not x.rank:
         return topk(x)
     axis = prim.axis_of(axis, x.rank)
@@ -58,6 +59,7 @@ def _picked(x: Value, order: Value, axis: int, keepdim: bool) -> tuple[Value, Va
 
 @composite
 def kthvalue(x: Value, *, k: int = 1, axis: int = -1, keepdim: bool = False) -> tuple[Value, Value]:
+    """The element that comes `k`-th from the smallest, counting from 1, and its index."""
     if not x.rank:
         return topk(x)
     axis = prim.axis_of(axis, x.rank)
@@ -156,6 +158,7 @@ def cummax(x: Value, *, axis: int = -1, dtype: DType = DType.i64) -> tuple[Value
 
 @composite
 def cummin(x: Value, *, axis: int = -1, dtype: DType = DType.i64) -> tuple[Value, Value]:
+    """The running minimum, and where each stands."""
     return _running(x, axis, dtype, largest=False)
 
 
@@ -169,6 +172,7 @@ def _running(x: Value, axis: int, dtype: DType, largest: bool) -> tuple[Value, V
 
 @opaque
 def running_extreme_places(x: Value, *, axis: int, largest: bool) -> TensorType:
+    """Where the largest or the smallest element so far stands."""
     return TensorType(DType.i64, x.shape)
 
 

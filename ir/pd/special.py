@@ -32,6 +32,7 @@ def _reflected(x: Value) -> tuple[Value, Value, Value]:
 
 @composite
 def lgamma(x: Value) -> Value:
+    """The logarithm of the absolute value of the gamma function."""
     wide, z, angle = _reflected(x)
     far = z + _SHIFT
     series = polynomial(1.0 / (far * far), [b / (2 * n * (2 * n - 1)) for n, b in enumerate(_BERNOULLI, 1)]) / far

@@ -17,6 +17,7 @@ _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 
 @composite
 def einsum(x: Sequence[Value], *, equation: str) -> Value:
+    """Products of the operands, summed over the letters that the result of `equation` lacks."""
     terms, wanted = _parse(equation, [each.rank for each in x])
     operands = list(map(_without_repeats, x, terms))
     y, labels = operands[0]

@@ -29,6 +29,7 @@ def set_value(
     shape: Sequence[int] = (),
     values: Sequence[Scalar],
 ) -> Value:
+    """Like `set_value_with_tensor`, for values that are constants of the given `shape`."""
     return set_value_with_tensor(
         x, prim.constant(values, shape=shape, dtype=x.dtype), starts, ends, steps,
         axes=axes, decrease_axes=decrease_axes, none_axes=none_axes,
@@ -109,12 +110,14 @@ def scatter(x: Value, index: Value, updates: Value, *, overwrite: bool = True) -
 
 @composite
 def scatter_nd_add(x: Value, index: Value, updates: Value) -> Value:
+    """`x`, with each update added to the part whose leading coordinates a row of `index` holds."""
     parts = coordinates(x, index)
     return _put_rows(x, parts, index.shape[:-1], updates, "add")
 
 
 @composite
 def index_add(x: Value, index: Value, add_value: Value, *, axis: int = 0) -> Value:
+    """`x`, with the slices of `add_value` added to those at `index` along an axis."""
     return prim.scatter(x, flattened(index), add_value, axis=prim.axis_of(axis, x.rank))
 
 
@@ -143,6 +146,7 @@ def _put_rows(x: Value, parts: Sequence[Value], shape: Sequence[Size], updates: 
 def put_along_axis(
     arr: Value, indices: Value, values: Value, *, axis: int, reduce: str = "assign", include_self: bool = True
 ) -> Value:
+    """Write `values` where `take_along_axis` would read, or combine them with what is there by `reduce`."""
     check_choice("reduce", reduce, "assign", "add", "mul", "multiply", "mean", "amax", "amin")
     places = places_along(arr, indices, prim.axis_of(axis, arr.rank))
     for each, (extent, size) in enumerate(zip(values.shape, indices.shape)):

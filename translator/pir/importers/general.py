@@ -13,7 +13,7 @@ from ...legacy.regions import select
 from ...legacy.stacks import count_to
 from ...legacy.variables import LodTensor
 from ...writers.conventions import INTERPOLATIONS
-from ...writers.parameters import is_literal, with_literals
+from ...writers.parameters import is_literal
 from ..pir_op import IMPORTERS, PirOp, ignoring, importer
 
 ignoring("rnn", "input_size", "hidden_size", "seed", "dropout_state_in")
