@@ -58,6 +58,10 @@ def _depthwise(x, bias):
     return windows.sum(tuple(range(x.ndim, windows.ndim))) + _per_channel(bias, x.ndim)
 
 
+def _shares(x):
+    return x / x.sum(-1, keepdims=True)
+
+
 _STORED = {
     "momentum": 0.9,
     "epsilon": 0.5,
@@ -97,6 +101,8 @@ CASES = [
     ("partial_concat", [[X, X * 2]], {"start_index": 1, "length": 2}, [np.hstack([X[:, 1:3], X[:, 1:3] * 2])]),
     ("partial_sum", [[X, X * 2]], {"start_index": -3}, [X[:, 1:] * 3]),
     ("shuffle_channel", [X[:, :, None, None]], {"group": 2}, [X[:, [0, 2, 1, 3], None, None]]),
+    ("fused_softmax_mask", [IMAGE, IMAGE[:, :1]], {}, [_shares(np.exp(IMAGE + IMAGE[:, :1]))]),
+    ("fused_softmax_mask_upper_triangle", [IMAGE], {}, [_shares(np.tril(np.exp(IMAGE)))]),
     ("lookup_table", [X, _IDS], {}, [X[[2, 0]]]),
 ]
 

@@ -203,3 +203,13 @@ def multihead_matmul(
     """Self-attention with its projections, which are side by side in `w[width, 3, heads * head width]`."""
     qkv = plus_bias(pd.matmul(input, pd.flatten(w, start_axis=1, stop_axis=-1)), bias)
     return joined_heads(attend(*split_heads(qkv, head_number), scale=alpha, bias=bias_qk))
+
+
+def fused_softmax_mask(x: Value, mask: Value) -> Value:
+    return pd.softmax(pd.add(x, mask))
+
+
+def fused_softmax_mask_upper_triangle(X: Value) -> Value:
+    """What stands above the diagonal is never read, so a NaN there does no harm."""
+    unseen = pd.triu(pd.full_like(X, -math.inf), diagonal=1)
+    return pd.tril(pd.softmax(pd.add(pd.tril(X), unseen)))

@@ -1,11 +1,11 @@
 """Arithmetic, comparisons, logic and activations."""
 
-import math
 from collections.abc import Callable
 
 from ....ir import pd
 from ....ir.core import Value
 from ....ir.errors import IrtoolError
+from ...fused.attention import fused_softmax_mask, fused_softmax_mask_upper_triangle
 from ..legacy_op import LegacyOp, Outputs, rename, rule
 
 for _name in """abs sqrt rsqrt square reciprocal sign erf exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh
@@ -114,9 +114,9 @@ def isclose(op: LegacyOp) -> Outputs:
 
 @rule("fused_softmax_mask")
 def masked_softmax(op: LegacyOp) -> Outputs:
-    return {"Out": pd.softmax(pd.add(op["X"], op["Mask"]))}
+    return {"Out": fused_softmax_mask(op["X"], op["Mask"])}
 
 
 @rule("fused_softmax_mask_upper_triangle")
 def causal_softmax(op: LegacyOp) -> Outputs:
-    return {"Out": pd.tril(pd.softmax(pd.add(pd.tril(op["X"]), pd.triu(pd.full_like(op["X"], -math.inf), diagonal=1))))}
+    return {"Out": fused_softmax_mask_upper_triangle(op["X"])}

@@ -43,6 +43,8 @@ _plain(layers.fused_fc_elementwise_layernorm)
 _plain(layers.fused_embedding_eltwise_layernorm)
 _plain(attention.multihead_matmul, "transpose_q", "transpose_k", "transpose_v")
 _plain(attention.variable_length_memory_efficient_attention)
+_plain(attention.fused_softmax_mask)
+_plain(attention.fused_softmax_mask_upper_triangle)
 _plain(transformer.swiglu)
 _plain(transformer.fused_rotary_position_embedding)
 
