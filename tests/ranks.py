@@ -57,6 +57,15 @@ def partial_values_add_up():
     assert halves.to_global().tolist() == [3, 12]
 
 
+def ranks_with_empty_shards_stay_in_step():
+    """Two of the ranks have nothing to add up, in groups that are new. Then all four meet in another new one."""
+    mesh = Mesh([2, 2], [1, 3, 0, 2])
+    local = np.ones(int(world().rank in (1, 3)))
+    added = DistTensor([1], DistAttr(mesh, [0], [1]), local).reshard(DistAttr(mesh, [0]))
+    np.testing.assert_array_equal(added.local, 2 * local)
+    assert DistTensor([1], DistAttr(Mesh([4], [3, 2, 0, 1]), [-1], [0]), [1.0]).to_global().tolist() == [4]
+
+
 @settings(in_step, max_examples=120)
 @given(st.data(), meshes, programs(dtypes=[DType.f64, DType.i64]))
 def any_sharding_keeps_the_results_and_gradients(data, mesh, case):

@@ -37,7 +37,7 @@ def torchrun(ranks, *arguments):
 @pytest.mark.parametrize(
     ("ranks", "checks"),
     [
-        (4, "any_reshard_round_trip_is_the_identity partial_values_add_up "
+        (4, "ranks_with_empty_shards_stay_in_step any_reshard_round_trip_is_the_identity partial_values_add_up "
             "any_sharding_keeps_the_results_and_gradients"),
         (4, "a_tied_gpt_trains_on_a_data_by_tensor_mesh a_checkpoint_loads_on_another_mesh "
             "sharded_batch_norm_sees_the_whole_batch legacy_collectives dgc_loses_nothing"),

@@ -183,11 +183,13 @@ class World:
         ]
         return list(distributed.batch_isend_irecv(messages))
 
-    def is_idle(self, collective: Collective, count: int) -> bool:
-        """Whether a collective on this many elements has nothing to move."""
+    def is_idle(self, collective: Collective, count: int, transport: str) -> bool:
+        """Whether a collective on this many elements has nothing to move here."""
         ranks = len(self.members(collective))
         if collective.name == prim.all_to_all.name and count % ranks:
             raise IrtoolError(f"{count} elements cannot be divided among {ranks} ranks")
+        if ranks > 1 and count == 0 and len(collective.groups) > 1:
+            self._group(self.groups_of(collective), transport)  # another group may be busy, and all ranks must connect
         return ranks == 1 or count == 0
 
     def start_on_host(self, collective: Collective, arrays: Sequence[Array]) -> tuple[list[Array], Transfer]:
@@ -201,7 +203,7 @@ class World:
             target = source.copy() if collective.name == prim.all_to_all.name else source
             parts = np.split(target, np.cumsum([array.size for array in arrays[:-1]], dtype=int))
             results = [part.reshape(array.shape) for part, array in zip(parts, arrays)]
-        if self.is_idle(collective, source.size):
+        if self.is_idle(collective, source.size, "gloo"):
             return results, Transfer()
         return results, self.start(collective, self._in_torch(source), self._in_torch(target))
 

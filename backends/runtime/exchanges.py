@@ -34,7 +34,7 @@ class Exchanges:
             self.finish(None)
 
     def _start(self, step: Exchange, source: Memory, target: Memory) -> None:
-        if world().is_idle(step.collective, source[1] // step.dtype.itemsize):
+        if world().is_idle(step.collective, source[1] // step.dtype.itemsize, self._queue.device.transport):
             self._queue.copy(target[0], source[0], 0 if target == source else source[1])
             return
         torch = world().torch

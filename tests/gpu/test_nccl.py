@@ -11,7 +11,7 @@ from irtool.ir import DType, Program, TensorType, pd, prim
 
 
 class Lonely(collectives.World):
-    def is_idle(self, collective, count):
+    def is_idle(self, collective, count, transport):
         return False
 
 
