@@ -17,15 +17,15 @@ demo: $(BIN)/.ready
 	$(BIN)/python examples/demo.py
 
 test: $(BIN)/.ready
-	$(BIN)/python -m pytest -q -n auto --ignore tests/gpu
+	$(BIN)/python -m pytest -q -n auto --dist worksteal --ignore tests/gpu
 	@if $(CAN_BUILD_GPUSIM); then $(MAKE) --no-print-directory test-simulated; \
 	else echo "Skipped tests/gpu: the simulated GPU needs a C++20 compiler, such as GCC 12, and $(CXX) is not one."; fi
 
 test-simulated: $(BIN)/.ready
-	$(ON_GPUSIM) $(BIN)/python -m pytest -q -n auto tests/gpu
+	$(ON_GPUSIM) $(BIN)/python -m pytest -q -n auto --dist worksteal tests/gpu
 
 test-long: $(BIN)/.ready
-	EVERY_CASE=1 $(BIN)/python -m pytest -q -n auto $(patsubst %,tests/test_%.py,ops onnx onnxruntime outputs paddle3 paddle3_ops higher_orders)
+	EVERY_CASE=1 $(BIN)/python -m pytest -q -n auto --dist worksteal --ignore tests/gpu
 	HYPOTHESIS_PROFILE=long $(BIN)/python -m pytest -q -n auto tests/test_laws.py
 	$(BIN)/python tools/plant_bugs.py
 	$(BIN)/python tools/fuzz_readers.py

@@ -11,6 +11,7 @@ import numpy as np
 import predictor_cases
 import pytest
 from exporting import CASES, export
+from marks import one_in
 from paddle_process import PaddleFailure, PaddleProcess
 from recorded import FIXTURES, MODEL_NAMES, MODELS, assert_close, model_runs, read
 
@@ -48,7 +49,7 @@ def path(paddle, tmp_path):
     return tmp_path / f"exported{paddle.suffix}"
 
 
-@pytest.mark.parametrize("case", CASES[:: 1 if os.environ.get("EVERY_CASE") else 4], ids=lambda case: case.name)
+@pytest.mark.parametrize("case", one_in(4, CASES), ids=lambda case: case.name)
 def test_op(paddle, path, case):
     if names := export(case, path):
         results = dict(zip(names, paddle.run(path, case.inputs), strict=True))

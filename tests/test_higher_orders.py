@@ -1,10 +1,9 @@
 """Second and third derivatives: Paddle's ops against Paddle, and irtool's own against finite differences."""
 
-import os
-
 import numpy as np
 import pytest
 from legacy_programs import LegacyProgram
+from marks import one_in
 from recorded import assert_close, op_cases
 from test_autodiff import (
     FLOAT_CASES,
@@ -144,9 +143,7 @@ _DIFFERENTIABLE = [
 ]
 
 
-@pytest.mark.parametrize(
-    "case", _DIFFERENTIABLE[:: 1 if os.environ.get("EVERY_CASE") else 41], ids=lambda case: case.name
-)
+@pytest.mark.parametrize("case", one_in(41, _DIFFERENTIABLE), ids=lambda case: case.name)
 def test_second_derivative_of_a_recorded_op(case):
     program, rng = in_double_precision(case), np.random.default_rng(0)
     feeds = smooth_point(case, program, rng)

@@ -9,6 +9,7 @@ import onnx
 import onnxruntime
 import pytest
 from fused_cases import network
+from marks import one_in
 from programs import program_of
 from recorded import MODELS, TIED, assert_close, model_runs, op_cases, with_ties_by_index
 
@@ -20,7 +21,7 @@ from irtool.passes import run_passes
 from irtool.translator.onnx import files
 
 CASES = {case.name: case for case in op_cases()}
-SAMPLE = list(CASES)[:: 1 if os.environ.get("EVERY_CASE") else 9]
+SAMPLE = one_in(9, CASES)
 
 
 def named(text):

@@ -1,6 +1,5 @@
 """The backends onnxruntime and auto."""
 
-import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,6 +7,7 @@ import numpy as np
 import pytest
 from fused_cases import network
 from hypothesis import given, settings
+from marks import one_in
 from programs import program_of
 from recorded import MODELS, assert_close, model_runs, op_cases
 
@@ -18,7 +18,7 @@ from irtool.ir import DType, Program, TensorType, parameter, pd, prim, set_param
 from irtool.ir.errors import IrtoolWarning
 from irtool.testing import assert_same, programs
 
-SAMPLE = op_cases()[:: 1 if os.environ.get("EVERY_CASE") else 17]
+SAMPLE = one_in(17, op_cases())
 
 
 def built(program):

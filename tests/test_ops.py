@@ -1,12 +1,11 @@
 """Every legacy op against what Paddle 2.6.2 computed for it."""
 
-import os
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from marks import BACKENDS
+from marks import BACKENDS, on_backends, one_in
 from recorded import assert_close, op_cases
 
 import irtool
@@ -18,12 +17,11 @@ sys.path.append(str(Path(__file__).parents[1] / "tools"))
 from list_ops import recorded_types
 
 CASES, GRADIENTS = op_cases(), op_cases("gradients/*.npz")
-SAMPLE = CASES[:: 1 if os.environ.get("EVERY_CASE") else 4]
+SAMPLE = one_in(7, CASES)
 sampled = pytest.mark.parametrize("case", SAMPLE, ids=lambda case: case.name)
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(("case", "backend"), on_backends(CASES, 3, lambda case: case.name))
 def test_matches_paddle(case, backend):
     assert_close(irtool.build(case.load(), backend)(case.inputs), case.expected_on(backend))
 

@@ -1,13 +1,12 @@
 """Reading and writing Paddle's two formats, with no Paddle. in_paddle.py has Paddle run the same exports."""
 
 import json
-import os
 import shutil
 
 import numpy as np
 import pytest
 from exporting import CASES, export
-from marks import BACKENDS
+from marks import BACKENDS, one_in
 from recorded import FIXTURES, MODEL_NAMES, MODELS, assert_close, model_runs, op_cases, read
 
 import irtool
@@ -65,7 +64,7 @@ def test_writes_what_paddle_3_saved(tmp_path, file, name, suffix):
 
 
 @each_format
-@pytest.mark.parametrize("case", CASES[:: 1 if os.environ.get("EVERY_CASE") else 3], ids=lambda case: case.name)
+@pytest.mark.parametrize("case", one_in(7, CASES), ids=lambda case: case.name)
 def test_op_reads_back(tmp_path, case, suffix):
     if export(case, path := tmp_path / f"model{suffix}"):
         results = irtool.build(irtool.load(path))(case.inputs)

@@ -1,15 +1,13 @@
 """Single ops as Paddle 3.3.1 saved them, against what it computed."""
 
-import os
-
 import pytest
-from marks import BACKENDS
+from marks import BACKENDS, one_in
 from recorded import assert_close, op_cases
 
 import irtool
 
 CASES = op_cases("paddle3/ops/*.npz")
-SAMPLE = CASES[:: 1 if os.environ.get("EVERY_CASE") else 4]
+SAMPLE = one_in(4, CASES)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)

@@ -1,7 +1,6 @@
 """Random ops: their distributions, on each backend and in each export. in_paddle.py has Paddle run those exports."""
 
 import json
-import os
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +9,7 @@ import onnxruntime
 import pytest
 from draw_cases import CASES, FEEDS, assert_distributed, assert_independent, drawing, rows
 from legacy_programs import LegacyProgram
+from marks import EVERY_CASE
 from recorded import op_cases
 
 import irtool
@@ -18,7 +18,7 @@ from irtool.ir import DType, IrtoolError, Program, TensorType, pd
 from irtool.ir.builtin import if_else, while_loop
 from irtool.passes import run_passes
 
-SAMPLE = list(CASES) if os.environ.get("EVERY_CASE") else ["gaussian", "gumbel_softmax", "multinomial second"]
+SAMPLE = list(CASES) if EVERY_CASE else ["gaussian", "gumbel_softmax", "multinomial second"]
 LOOP = next(case for case in op_cases("paddle3/ops/random.npz") if "in_control_flow" in case.name)
 FEW = {"ones": np.ones(6, "float32")}
 each_export = pytest.mark.parametrize("suffix", [".json", ".pdmodel", ".onnx"])

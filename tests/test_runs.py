@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from marks import BACKENDS
+from marks import BACKENDS, on_backends
 from recorded import FIXTURES, read
 from small_models import irtool_process
 from test_distributed import ENVIRONMENT
@@ -154,11 +154,13 @@ def write_noisy_run(ranks=1, compressed=False):
     return "train", "main.ir", "--startup", "startup.ir", "--inputs", "in.npz"
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize(
-    ("number", "status", "kept"), [(signal.SIGINT, 130, 4), (signal.SIGTERM, 143, 4), (signal.SIGKILL, -9, 2)]
-)
-def test_a_stopped_run_resumes_to_the_state_of_an_unbroken_one(command, backend, number, status, kept):
+# For each signal, the exit status and how many steps are kept.
+STOPS = {signal.SIGINT: (130, 4), signal.SIGTERM: (143, 4), signal.SIGKILL: (-9, 2)}
+
+
+@pytest.mark.parametrize(("number", "backend"), on_backends(STOPS, 3))
+def test_a_stopped_run_resumes_to_the_state_of_an_unbroken_one(command, number, backend):
+    status, kept = STOPS[number]
     words = *write_noisy_run(compressed=True), "--backend", backend, "--save-every", 2 if status < 0 else 5, "--resume"
     command(*words, "-o", "whole.npz")
     plugin = before_step(3, f"os.killpg(0, {number})")

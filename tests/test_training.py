@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from marks import BACKENDS
+from marks import BACKENDS, on_backends, one_in
 from recorded import FIXTURES, MODELS, read
 
 import irtool
@@ -41,15 +41,14 @@ def assert_moved_as_in_paddle(actual, name):
         assert np.linalg.norm(actual[key] - expected) <= 5e-4 * moved + 1e-6, key
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(("name", "backend"), on_backends(NAMES, 3))
 def test_steps_match_paddle(command, name, backend):
     (loss,) = (key[2:] for key in read(TRAINING / name / "expected.npz") if key.startswith("0/"))
     command(*flags(name), "--fetch", loss, "--backend", backend, "-o", "out.npz")
     assert_moved_as_in_paddle(read("out.npz"), name)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", one_in(4, NAMES))
 def test_text_reads_back_at_every_stage(name):
     program = irtool.load(TRAINING / name / "main.pdmodel")
     for passes in "", "decompose", "kernels":
