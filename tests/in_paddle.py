@@ -13,7 +13,7 @@ import pytest
 from exporting import CASES, export
 from marks import one_in
 from paddle_process import PaddleFailure, PaddleProcess
-from recorded import FIXTURES, MODEL_NAMES, MODELS, assert_close, model_runs, read
+from recorded import FIXTURES, MODEL_NAMES, MODELS, assert_close, model_runs, op_cases, read
 
 import irtool
 from irtool.ir import DType, Program, TensorType, pd, symbol
@@ -64,6 +64,20 @@ def test_model_by_way_of_json(paddle, path, name, passes, engine):
     irtool.save(irtool.load(between) if path.suffix == ".pdmodel" else program, path)
     for inputs, expected in model_runs(name):
         assert_close(dict(zip(program.output_names, paddle.run(path, inputs, engine), strict=True)), expected)
+
+
+@pytest.mark.parametrize(("start", "end"), [(-4, -1), (-1, -4)], ids=["empty", "two elements"])
+def test_a_backward_slice_whose_bounds_are_fed(paddle, path, start, end):
+    saved = next(case for case in op_cases("paddle3/ops/indexing.npz") if "tensors_as_bounds" in case.name)
+    program = saved.load()
+    _, written = program.outputs.values()
+    program.set_outputs({"written": written})
+    irtool.save(program, path)
+    x, bounds = saved.inputs["x"], {"a": start, "b": end, "c": -2}
+    feeds = {"x": x} | {name: np.array([bound], "int32") for name, bound in bounds.items()}
+    assigned = x.copy()
+    assigned[:, start:end:-2] = 7
+    np.testing.assert_array_equal(paddle.run(path, feeds)[0], assigned)
 
 
 @pytest.mark.parametrize("name", ["reader", "fixed_batch", "looping"])

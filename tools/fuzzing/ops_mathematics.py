@@ -46,7 +46,10 @@ def general_eigenvalues(d: Draw) -> Case:
     """In float64 and with no round elements, since rounding would decide the order of the values."""
     size = d.integer(1, 4)
     x = d.rng.standard_normal((*d.shape(0, 1), size, size))
-    return d.case("Out" if d.type == "eigvals" else "Eigenvalues Eigenvectors", X=x)
+    if d.type == "eigvals":
+        return d.case(X=x)
+    # Beyond that size, rounding sometimes decides the signs of the vectors in float64 too.
+    return d.case("Eigenvalues Eigenvectors" if size < 3 else "Eigenvalues Eigenvectors-", X=x)
 
 
 @draws("lu_unpack")

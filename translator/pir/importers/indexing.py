@@ -1,6 +1,6 @@
 """Reading and writing by index. Paddle 3 counts a negative index from the end, and slices backwards as Python does."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ....ir import pd, prim, sizes
@@ -102,18 +102,21 @@ def strided_slice(op: PirOp) -> Sequence[Any]:
 
 @importer("set_value", "set_value_with_tensor")
 def set_value(op: PirOp) -> Sequence[Any]:
+    """Paddle 2 refuses a slice that ends before it starts, which an empty one must not do on the way back."""
+    goes_forwards = all(sizes.at_least(step, 1) for step in prim.sizes_of(op.arguments["steps"]))
     mirrored = _turn_forwards(op, "steps")
     definition = OPS[f"pd.{op.name}"]
     given = {name: op.take(name) for name in definition.parameters if name in op.arguments}
-    if _is_empty_slice(given):  # which Paddle 2 would refuse on the way back
-        return [given["x"]]
-    return [mirrored(definition(**given | {"x": mirrored(given["x"])}))]
-
-
-def _is_empty_slice(given: Mapping[str, Any]) -> bool:
     x, bounds = given["x"], (given["starts"], given["ends"], given["steps"])
     extents = tuple(x.shape[axis] for axis in prim.axes_of(given["axes"], x.rank))
-    return is_literal((extents, bounds)) and any(assigned_span(*each).count == 0 for each in zip(extents, *bounds))
+    if is_literal((extents, bounds)) or not goes_forwards:
+        spans = [assigned_span(*each) for each in zip(extents, *map(prim.sizes_of, bounds))]
+        if any(span.count == 0 for span in spans):
+            return [x]
+        if not is_literal(bounds):
+            given["starts"] = tuple(span.first for span in spans)
+            given["ends"] = tuple(span.first + span.count * span.step for span in spans)
+    return [mirrored(definition(**given | {"x": mirrored(x)}))]
 
 
 def _turn_forwards(op: PirOp, steps_name: str) -> Callable[[Value], Value]:
