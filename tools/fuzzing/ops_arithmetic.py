@@ -261,3 +261,9 @@ def others(d: Draw) -> Case:
         "fused_softmax_mask": d.case(X=x, Mask=d.real(len(x), 1, *x.shape[2:])),
         "cross_entropy2": d.case("Y MatchX- XShape-", X=d.unit(*x.shape), Label=label, **d.some(ignore_index=1)),
     }[d.type]
+
+
+@draws("grad_add")
+def grad_add(d: Draw) -> Case:
+    x = d.real(*d.shape(0, 3))
+    return d.case(X=x, Y=d.real(*x.shape[d.integer(0, x.ndim) :]))

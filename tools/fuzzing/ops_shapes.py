@@ -330,3 +330,9 @@ def counting(d: Draw) -> Case:
         return d.case(X=d.array(1), bins=d.integer(1, 9), **d.some(min=d.integer(-3, 0), max=d.integer(0, 3)))
     best = d.whole(0, 5, len(ids), 2, dtype="int64")
     return d.case("Accuracy Correct Total", Out=d.real(*best.shape), Indices=best, Label=ids.astype("int64")[:, None])
+
+
+@draws("transfer_layout")
+def transfer_layout(d: Draw) -> Case:
+    """Only from NCHW. Paddle goes by the layout that a tensor is marked with, and marks every input so."""
+    return d.case(X=d.real(*d.shape(4, 4)), src_layout=2, dst_layout=1)
