@@ -35,7 +35,7 @@ test-oldest-triton: $(OLDEST_TRITON)/.ready
 	$(ON_GPUSIM) $(OLDEST_TRITON)/python -m pytest -q -n auto $(SIMULATED)
 
 test-paddle: $(BIN)/.ready $(PADDLE2) $(PADDLE3)
-	PADDLE2=$(PADDLE2) PADDLE3=$(PADDLE3) $(BIN)/python -m pytest -q tests/in_paddle.py tests/in_paddle_inference.py
+	PADDLE2=$(PADDLE2) PADDLE3=$(PADDLE3) $(BIN)/python -m pytest -q -n auto --dist worksteal tests/in_paddle.py tests/in_paddle_inference.py
 
 lint: $(BIN)/.ready
 	$(BIN)/python tools/lint.py

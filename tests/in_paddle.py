@@ -1,7 +1,4 @@
-"""Paddle itself runs what irtool exports. Run it with `make test-paddle`, which names the two Pythons.
-
-It takes one recorded case in four, or all of them if EVERY_CASE is set.
-"""
+"""Paddle itself runs what irtool exports. Run it with `make test-paddle`, which names the two Pythons."""
 
 import os
 import subprocess
@@ -11,7 +8,6 @@ import numpy as np
 import predictor_cases
 import pytest
 from exporting import CASES, export
-from marks import one_in
 from paddle_process import PaddleFailure, PaddleProcess
 from recorded import FIXTURES, MODEL_NAMES, MODELS, assert_close, model_runs, op_cases, read
 
@@ -49,7 +45,7 @@ def path(paddle, tmp_path):
     return tmp_path / f"exported{paddle.suffix}"
 
 
-@pytest.mark.parametrize("case", one_in(4, CASES), ids=lambda case: case.name)
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_op(paddle, path, case):
     if names := export(case, path):
         results = dict(zip(names, paddle.run(path, case.inputs), strict=True))
@@ -64,6 +60,13 @@ def test_model_by_way_of_json(paddle, path, name, passes, engine):
     irtool.save(irtool.load(between) if path.suffix == ".pdmodel" else program, path)
     for inputs, expected in model_runs(name):
         assert_close(dict(zip(program.output_names, paddle.run(path, inputs, engine), strict=True)), expected)
+
+
+def test_a_layer_norm_over_every_axis(paddle, path):
+    x = np.array([1, 2, 6], "float32")
+    types = {"x": TensorType(DType.f32, x.shape)}
+    irtool.save(Program.build(types, lambda x: {"y": pd.layer_norm(x, None, None, begin_norm_axis=-1)}), path)
+    np.testing.assert_allclose(paddle.run(path, {"x": x})[0], (x - x.mean()) / x.std(), rtol=1e-4)
 
 
 @pytest.mark.parametrize(("start", "end"), [(-4, -1), (-1, -4)], ids=["empty", "two elements"])

@@ -15,12 +15,12 @@ from ...ir.pd._common import spatial_axes
 from ...ir.pd.summation import in_letters
 from ...ir.program import Program
 from ...ir.types import FLOATS, DType, TensorType
+from ..writers.axes import plain_axes
 from ..writers.conventions import arguments_of, outputs_of
 from ..writers.draws import OWN_SEED
 from ..writers.lowering import lower
 from ..writers.parameters import flexible, is_literal, is_nan
 from ..writers.weights import stored_types
-from .axes import plain_axes
 from .draws import draws_too_seldom
 from .empties import may_be_nothing, pad_empty_yields
 from .encoding import Json, declared_shape, encode_attribute, encode_type

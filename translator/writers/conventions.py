@@ -107,6 +107,7 @@ _CONDITIONS: dict[OpDef[..., Any], Callable[[Op], bool]] = {
     pd.full_like: lambda op: is_literal(op["value"]) and not is_long(op["value"], op.result.dtype),
     pd.rnn: lambda op: isinstance(op["x"].shape[2], int) and isinstance(op["weight_list"][1].shape[1], int),
     pd.grid_sample: lambda op: op["mode"] != "nearest_even",
+    pd.layer_norm: lambda op: op["begin_norm_axis"] not in (0, -op["x"].rank),  # Paddle wants an axis of samples
     pd.rrelu: lambda op: False,
     pd.assert_: lambda op: op["cond"].numel == 1,
     pd.cross_entropy_with_softmax: lambda op: op["label"].rank == op["input"].rank,

@@ -11,6 +11,7 @@ from ...ir.types import DType
 from ..legacy import rules  # noqa: F401 (fills SPELLINGS)
 from ..legacy.legacy_op import SPELLINGS as RENAMED
 from ..legacy.legacy_op import Spelling
+from .axes import plain_axes
 from .conventions import INTERPOLATIONS, arguments_of
 from .parameters import is_literal
 
@@ -197,4 +198,4 @@ def written_parameters(op: Op) -> list[str]:
 
 def legacy_arguments(op: Op) -> dict[str, Any]:
     implied = _IMPLIED[op.definition](op) if op.definition in _IMPLIED else {}
-    return arguments_of(op) | implied | dict.fromkeys(_NEWER.get(op.definition, ()))
+    return arguments_of(op) | plain_axes(op) | implied | dict.fromkeys(_NEWER.get(op.definition, ()))

@@ -1,10 +1,10 @@
-"""Counts axes from the front. Paddle takes negative ones too, but the tools that read its files often do not."""
+"""Counts axes from the front. Some ops of Paddle 2, and many tools that read its files, take no negative one."""
 
 from typing import Any
 
 from ...ir import pd
 from ...ir.core import Op, map_arguments
-from ..writers.draws import OWN_SEED
+from .draws import OWN_SEED
 
 _AXES = frozenset(
     "axis axes axis1 axis2 dim dim1 dim2 perm start_axis stop_axis begin_norm_axis decrease_axis decrease_axes".split()
