@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from marks import EVERY_CASE, one_in
+from marks import one_in
 from recorded import FIXTURES, read
 from small_models import X, irtool_process, record, result_of, write_model
 
@@ -61,14 +61,13 @@ def results_in(name):
 
 
 @pytest.mark.parametrize(
-    "name", one_in(2, ["m.json", "m.ir", "__model__", "m.pdmodel", pytest.param("compiled", marks=pytest.mark.triton)])
+    "name", one_in(3, ["m.json", "m.ir", "m.pdmodel", "__model__", pytest.param("compiled", marks=pytest.mark.triton)])
 )
 def test_a_kill_at_any_rename_leaves_the_old_model_the_new_one_or_the_way_to_either(command, name):
     verb = "compile" if name == "compiled" else "translate"
     command(verb, "a", "-o", f"first/{name}")
     refusals = 0
-    is_sampled = name == "compiled" and not EVERY_CASE  # it has many files, and each try compiles
-    for count in itertools.count(1, 3 if is_sampled else 1):
+    for count in itertools.count(1):
         shutil.rmtree("out", ignore_errors=True)
         shutil.copytree("first", "out")
         done = irtool_process(verb, "b", "-o", f"out/{name}", before=at_rename(count, "os.kill(os.getpid(), 9)"))
