@@ -34,6 +34,7 @@ _CANNOT_RUN = "Paddle cannot run it"
 _NAMES_A_GAP = re.compile("unsupported op types|cannot be exported|not supported")
 # Rows of docs/differences.md.
 GUESSED, EMPTY, DEQUANTISED = "a guess about a size", "an empty tensor in a converted model", "dequantising in Paddle 3"
+NO_RESIDUALS = "no residuals in a batch"
 
 
 def judge(case: Case, paddle2: Oracle, paddle3: Oracle) -> Iterator[tuple[str, Verdict]]:
@@ -129,6 +130,9 @@ class _Journey:
                 return known(self.case.known.name)  # Paddle 3 has kept the fault
             if not any(array.size for array in (*ours.values(), *theirs.values())):
                 return known(EMPTY)
+        flattened = {name: array if array.size else array.ravel() for name, array in ours.items()}
+        if self.case.type == "lstsq" and not mismatch(flattened, theirs):
+            return known(NO_RESIDUALS)
         if self.case.type == "dequantize_linear" and not mismatch(ours, self._dequantised_by_eight_bits()):
             return known(DEQUANTISED)
         self.paddle3.restart()
